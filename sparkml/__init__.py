@@ -1,0 +1,66 @@
+"""From a pile of images to a tuned model. The names in `__all__` are the whole public interface."""
+
+from importlib import import_module as _import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from sparkml import models
+    from sparkml.dataset.dataset import Dataset, open_dataset
+    from sparkml.errors import SparkMLError
+    from sparkml.preprocess.prepare import prepare
+    from sparkml.search.space import choice, constant, integer, loguniform, uniform
+    from sparkml.training.bridge import enable_estimator
+    from sparkml.training.estimator_trainer import EstimatorTrainer
+    from sparkml.training.keras_trainer import KerasTrainer
+    from sparkml.training.trial import Trial
+    from sparkml.tuning.result import SearchResult, TrialResult, open_search
+    from sparkml.tuning.tune import tune
+
+__version__ = "0.1.0"
+__all__ = [
+    "Dataset",
+    "EstimatorTrainer",
+    "KerasTrainer",
+    "SearchResult",
+    "SparkMLError",
+    "Trial",
+    "TrialResult",
+    "choice",
+    "constant",
+    "enable_estimator",
+    "integer",
+    "loguniform",
+    "models",
+    "open_dataset",
+    "open_search",
+    "prepare",
+    "tune",
+    "uniform",
+]
+
+# Names load on first use, so that `import sparkml`, `--help` and every trial's process stay light.
+_HOMES = {
+    "dataset.dataset": ("Dataset", "open_dataset"),
+    "errors": ("SparkMLError",),
+    "preprocess.prepare": ("prepare",),
+    "search.space": ("choice", "constant", "integer", "loguniform", "uniform"),
+    "training.bridge": ("enable_estimator",),
+    "training.estimator_trainer": ("EstimatorTrainer",),
+    "training.keras_trainer": ("KerasTrainer",),
+    "training.trial": ("Trial",),
+    "tuning.result": ("SearchResult", "TrialResult", "open_search"),
+    "tuning.tune": ("tune",),
+}
+
+
+def __getattr__(name: str) -> Any:
+    for home, names in _HOMES.items():
+        if name in names:
+            return getattr(_import_module(f"sparkml.{home}"), name)
+    if name in __all__:
+        return _import_module(f"sparkml.{name}")
+    raise AttributeError(f"module 'sparkml' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return list(__all__)

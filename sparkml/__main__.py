@@ -1,0 +1,3 @@
+from sparkml.cli import main
+
+main()

@@ -1,0 +1,21 @@
+"""The command line: it parses, calls and renders."""
+
+import signal
+import sys
+from collections.abc import Sequence
+
+from sparkml.errors import SparkMLError, UsageError
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    """Exits with 0 when done, 1 on failure, 2 for bad usage or a bad config, and 130 when interrupted."""
+    from sparkml.cli.commands import app
+
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # a scheduler's stop is as clean as Ctrl-C
+    try:
+        app(arguments, prog_name="sparkml")
+    except SparkMLError as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, UsageError) else 1)
+    except KeyboardInterrupt:
+        sys.exit(130)

@@ -1,0 +1,135 @@
+"""The commands. Each imports what it needs when it runs, so that `--help` answers at once."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+import sparkml
+from sparkml.errors import UsageError
+
+app = typer.Typer(
+    help="From a pile of images to a tuned model. To see it work, run: sparkml demo",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+ConfigPath = Annotated[str, Argument(metavar="CONFIG", help="A YAML file.")]
+Overrides = Annotated[list[str] | None, Argument(metavar="[SECTION.KEY=VALUE]...", help="Changes to the config.")]
+AsJson = Annotated[bool, Option("--json", help="Print the result as JSON, alone on standard output.")]
+Overwrite = Annotated[bool, Option("--overwrite", help="Replace what is in the output.")]
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"sparkml {sparkml.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _top(
+    version: Annotated[bool, Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    pass
+
+
+def _show(result: Any, as_json: bool) -> None:
+    from sparkml.cli.render import show
+
+    show(result, as_json)
+
+
+def _run_config(path: str, overrides: list[str] | None, only: str | None, as_json: bool) -> None:
+    from sparkml.config.runner import Config
+
+    results = Config(path, overrides or ()).run(only)
+    _show(results[only] if only else results, as_json)
+
+
+@app.command(epilog="Example: sparkml prepare photos data/flowers --size 96")
+def prepare(
+    source: Annotated[str, Argument(help="The images, or a config with a prepare section.")],
+    output: Annotated[list[str] | None, Argument(metavar="OUTPUT", help="The dataset's folder.")] = None,
+    size: Annotated[
+        str | None, Option(help="96, or HEIGHTxWIDTH. Default: the images' own if small, else 224.")
+    ] = None,
+    channels: Annotated[int | None, Option(help="1 or 3. Default: 1 only if the images are grey.")] = None,
+    resize: Annotated[str | None, Option(help="crop (default), pad or stretch.")] = None,
+    encoding: Annotated[str | None, Option(help="auto (default), jpeg, png or raw.")] = None,
+    splits: Annotated[str | None, Option(help="Default: train=0.8,validation=0.1,test=0.1.")] = None,
+    max_rejected: Annotated[float | None, Option(help="The share of images that may be bad. Default: 0.05.")] = None,
+    seed: Annotated[int | None, Option(help="Decides the splits and the order. Default: 0.")] = None,
+    overwrite: Overwrite = False,
+    as_json: AsJson = False,
+) -> None:
+    """Turn images into a dataset of shuffled TFRecord shards."""
+    skipped = ("source", "output", "as_json")
+    given = {
+        key: value for key, value in locals().items() if key not in skipped and value is not None and value is not False
+    }
+    if splits is not None:
+        pairs = [part.replace(":", "=").partition("=") for part in splits.split(",")]
+        given["splits"] = {name.strip(): share.strip() for name, _, share in pairs}
+    if source.lower().endswith((".yaml", ".yml")):
+        import json
+
+        flags = [f"prepare.{key}={json.dumps(value)}" for key, value in given.items()]
+        _run_config(source, [*(output or []), *flags], "prepare", as_json)
+    elif output and len(output) == 1:
+        _show(sparkml.prepare(source, output[0], **given), as_json)
+    else:
+        raise UsageError("Give one source and one output, as in: sparkml prepare photos data/flowers")
+
+
+@app.command(epilog="Example: sparkml tune conf/flowers.yaml tune.trials=40")
+def tune(
+    config: ConfigPath, overrides: Overrides = None, overwrite: Overwrite = False, as_json: AsJson = False
+) -> None:
+    """Run a config's search. The same command again resumes it."""
+    _run_config(config, [*(overrides or []), *["tune.overwrite=true"] * overwrite], "tune", as_json)
+
+
+@app.command(epilog="Example: sparkml run conf/flowers.yaml prepare.source=photos")
+def run(config: ConfigPath, overrides: Overrides = None, as_json: AsJson = False) -> None:
+    """Run every section of a config, each feeding the next."""
+    _run_config(config, overrides, None, as_json)
+
+
+@app.command(epilog="Example: sparkml inspect runs/flowers --trial 7")
+def inspect(
+    path: Annotated[str, Argument(help="The folder of a dataset or a search.")],
+    trial: Annotated[int | None, Option(help="Show this trial, with its log.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Describe a dataset, or a live or finished search."""
+    from sparkml.cli.render import open_either
+
+    _show(open_either(path) if trial is None else sparkml.open_search(path).trial(trial), as_json)
+
+
+@app.command(epilog="Example: sparkml ui runs/flowers")
+def ui(
+    search: Annotated[str | None, Argument(help="A search, whose store and run are shown.")] = None,
+    tracking_uri: Annotated[str | None, Option(help="The MLflow store. Default: mlflow.db in this folder.")] = None,
+    port: Annotated[int | None, Option(min=1, max=65535, help="Default: 5000, or the next free one.")] = None,
+    browser: Annotated[bool, Option(help="Open it in a browser.")] = True,
+) -> None:
+    """Serve the MLflow dashboard, to this machine alone."""
+    from sparkml.tracking.dashboard import serve
+
+    serve(search, tracking_uri, port, browser)
+
+
+@app.command(epilog="Example: sparkml demo")
+def demo(
+    folder: Annotated[Path, Argument(help="Where the images, the dataset and the search go.")] = Path("sparkml-demo"),
+    as_json: AsJson = False,
+) -> None:
+    """Take scikit-learn's digit images to a tuned Estimator. It needs no download."""
+    from sparkml.cli.demo import run_demo
+
+    _show(run_demo(folder), as_json)

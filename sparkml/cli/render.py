@@ -1,0 +1,129 @@
+"""Results, for a terminal or as JSON."""
+
+from __future__ import annotations
+
+import json
+import math
+import os
+import shlex
+from typing import Any
+
+from rich.console import Console
+
+from sparkml.cluster import lease
+from sparkml.dataset import manifest
+from sparkml.dataset.dataset import Dataset, open_dataset
+from sparkml.errors import SparkMLError, some
+from sparkml.messages import plural
+from sparkml.reports import leaderboard
+from sparkml.search import journal
+from sparkml.storage import locate
+from sparkml.tracking.store import without_secrets
+from sparkml.tuning.result import COLUMNS, SearchResult, TrialResult, open_search
+
+_LEADERS, _PROBLEMS = 10, 5
+
+
+def open_either(path: str) -> Dataset | SearchResult:
+    folder = locate(path)
+    if (folder / manifest.NAME).exists():
+        return open_dataset(path)
+    if (folder / journal.FOLDER).exists():
+        return open_search(path)
+    found = "is neither a dataset nor a search" if folder.exists() else "does not exist"
+    raise SparkMLError(f"{folder} {found}. Give the output folder of prepare or of tune.")
+
+
+def show(result: Any, as_json: bool) -> None:
+    if as_json:
+        print(json.dumps(_plain(result), indent=1, allow_nan=False))
+        return
+    console = Console(markup=False, highlight=False, emoji=False)
+    if not console.is_terminal:
+        console.width = 200
+    printers: dict[type, Any] = {Dataset: _dataset, SearchResult: _search, TrialResult: _trial}
+    for each in result.values() if isinstance(result, dict) else [result]:
+        printers[type(each)](each, console)
+
+
+def _status(search: SearchResult) -> str:
+    return search._state.outcome or ("running" if lease.is_live(search._folder) else "interrupted")
+
+
+def _plain(result: Any) -> Any:
+    if isinstance(result, dict):
+        return {verb: _plain(each) for verb, each in result.items()}
+    if isinstance(result, Dataset):
+        fields = {key: getattr(result, key) for key in ("path", "shape", "label_kind", "classes", "counts")}
+        tables = {key: len(getattr(result, key)) for key in ("rejected", "ignored", "duplicates")}
+        return {**fields, "encoding": result._manifest.encoding, **tables}
+    if isinstance(result, TrialResult):
+        return {**_plain_trial(result._trial), "log": result.log}
+    state = result._state
+    return {
+        "path": result.path,
+        "status": _status(result),
+        "metric": state.goal.metric,
+        "mode": state.goal.mode,
+        "best": next(map(_plain_trial, state.ranked()), None),
+        "trials": [_plain_trial(trial) for trial in state.trials],
+        "run_id": result.run_id,
+        "tracking_uri": without_secrets(result.tracking_uri),
+    }
+
+
+def _plain_trial(trial: Any) -> dict[str, Any]:
+    metrics = {name: value if math.isfinite(value) else None for name, value in trial.metrics.items()}
+    return {**{key: getattr(trial, key) for key in COLUMNS}, "params": trial.params, "metrics": metrics}
+
+
+def _near(path: str) -> str:
+    """As it would be typed here."""
+    return shlex.quote(path.removeprefix(os.getcwd() + os.sep))
+
+
+def _dataset(data: Dataset, console: Console) -> None:
+    stored = data._manifest
+    size = sum(shard.bytes for shard in stored.shards) / 1e6
+    labels = f"{plural(len(data.classes), 'class')}: {some(data.classes, 12)}" if data.classes else data.label_kind
+    lines = [
+        f"Dataset {_near(data.path)}",
+        f"  images      {' x '.join(map(str, data.shape))}, {stored.encoding}",
+        f"  shards      {len(stored.shards):,}, with {size:,.1f} MB in all",
+        f"  splits      {', '.join(f'{name} {count:,}' for name, count in data.counts.items())}",
+        f"  labels      {labels or 'none'}",
+    ]
+    for title, table in (("rejected", data.rejected), ("ignored", data.ignored)):
+        if len(table):
+            lines.append(f"  {title:<11} {len(table):,}")
+            lines += [f"    {row.id}: {row.reason}" for row in table.head(_PROBLEMS).itertuples()]
+    if len(twins := data.duplicates):
+        sets = plural(twins["group"].nunique(), "set")
+        conflicts = twins[twins["conflict"]]["group"].nunique()
+        lines.append(f"  duplicates  {sets} of identical files, {conflicts:,} with conflicting labels")
+    console.print("\n".join(lines), soft_wrap=True)
+
+
+def _search(search: SearchResult, console: Console) -> None:
+    state, status, path = search._state, _status(search), _near(search.path)
+    console.print(f"\nSearch {path}, {status}: {leaderboard.counts_line(state)}\n", soft_wrap=True)
+    shown = state.ranked()[:_LEADERS] + [trial for trial in state.trials if not trial.is_final][:_LEADERS]
+    if shown:
+        console.print(leaderboard.table(state, shown))
+    troubled = [trial for trial in state.trials if trial.error]
+    lines = ["", *(f"{trial.name} {trial.state}: {trial.error}" for trial in troubled[:_PROBLEMS])]
+    if troubled:
+        lines.append(f"To see a trial's log: sparkml inspect {path} --trial {troubled[0].number}")
+    if status == "interrupted":
+        lines.append("To resume it, run the command that started it again.")
+    lines.append(f"To open the dashboard: sparkml ui {path}")
+    console.print("\n".join(lines), soft_wrap=True)
+
+
+def _trial(trial: TrialResult, console: Console) -> None:
+    lines = [f"{trial._trial.name}, {trial.state}" + (f": {trial.error}" if trial.error else "")]
+    for title, values in (("params", trial.params), ("metrics", trial.metrics)):
+        lines.append(
+            f"  {title:<8} " + " ".join(f"{name}={leaderboard.short(value)}" for name, value in values.items())
+        )
+    print("\n".join([*lines, "", trial.log or "It has printed nothing."]))

@@ -1,0 +1,156 @@
+"""User code on its way to executors: opaque bytes, and the user's own modules that they need."""
+
+from __future__ import annotations
+
+import dis
+import functools
+import io
+import linecache
+import marshal
+import pickle
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from types import CodeType, FunctionType, ModuleType
+from typing import Any
+
+import cloudpickle
+
+from sparkml.cluster import code_text
+from sparkml.cluster.modules import Module, collect, importable, is_users
+from sparkml.cluster.reference import Reference
+from sparkml.errors import UsageError
+
+
+@dataclass(frozen=True)
+class Parcel:
+    payload: bytes
+    modules: dict[str, Module]
+    lines: dict[str, list[str]]  # of the scripts and notebook cells that its functions came from
+    libraries: frozenset[str]  # the top-level modules that the code names
+    code: dict[str, str]  # the text of what it runs
+    captured: dict[str, str]  # plain values that it was given at run time
+
+    @contextmanager
+    def opened(self) -> Iterator[Any]:
+        for path, lines in self.lines.items():
+            linecache.cache[path] = (len(lines), None, lines, path)
+        with importable(self.modules):
+            yield pickle.loads(self.payload)
+
+
+class _Packer(cloudpickle.Pickler):
+    """Notes every piece of code that passes through it."""
+
+    def __init__(self, file: io.BytesIO) -> None:
+        super().__init__(file)
+        self.seen: list[Any] = []
+        self.lines: dict[str, list[str]] = {}
+
+    def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, FunctionType | type | ModuleType | Reference | functools.partial):
+            self.seen.append(value)
+        elif isinstance(value, CodeType):
+            # cloudpickle leaves out file names, and with them every traceback's lines.
+            self.lines.setdefault(value.co_filename, linecache.getlines(value.co_filename))
+            return marshal.loads, (marshal.dumps(value),)
+        return super().reducer_override(value)
+
+
+def pack(value: object, what: str) -> Parcel:
+    file = io.BytesIO()
+    packer = _Packer(file)
+    try:
+        packer.dump(value)
+    except Exception as error:
+        path, culprit = _unpicklable(value, what, set())
+        raise UsageError(
+            f"{what} cannot be sent to the executors: {path} is a {type(culprit).__name__}, which cannot be pickled "
+            f"({str(error).splitlines()[0][:200]}). Create it inside the function instead."
+        ) from None
+
+    references = [each for each in packer.seen if isinstance(each, Reference)]
+    names = {name for each in packer.seen for name in _modules_named(each)}
+    modules = collect(names, [each.module for each in references if is_users(each.module.path)])
+    names |= {name for module in modules.values() for name in module.imports(module.parse())}
+    libraries = frozenset(name.partition(".")[0] for name in names)
+    return Parcel(file.getvalue(), modules, packer.lines, libraries, *_describe(packer.seen, modules))
+
+
+def _modules_named(thing: Any) -> Iterator[str]:
+    if isinstance(thing, ModuleType):
+        yield thing.__name__
+    elif isinstance(thing, FunctionType | type) and isinstance(thing.__module__, str):
+        yield thing.__module__
+    if isinstance(thing, FunctionType) and is_users(thing.__code__.co_filename):
+        for code in code_text.code_objects(thing.__code__):
+            package = ""
+            for step in dis.get_instructions(code):
+                if step.opname == "IMPORT_NAME" and step.argval:
+                    yield (package := step.argval)
+                elif step.opname == "IMPORT_FROM" and package:
+                    yield f"{package}.{step.argval}"
+
+
+def _goes_by_name(thing: Any) -> bool:
+    """Whether a function or class is pickled as a name to import, and not as its code."""
+    home = None if thing.__module__ == "__main__" else sys.modules.get(thing.__module__)
+    return getattr(home, thing.__name__, None) is thing
+
+
+def _describe(things: list[Any], modules: dict[str, Module]) -> tuple[dict[str, str], dict[str, str]]:
+    code: dict[str, str] = {}
+    captured: dict[str, str] = {}
+    for thing in things:
+        values: dict[str, Any] = {}
+        if isinstance(thing, Reference):
+            code_text.in_module(thing.module, thing.name, modules, code)
+        elif isinstance(thing, functools.partial):
+            values = {f"argument {at}": value for at, value in enumerate(thing.args)} | thing.keywords
+        elif isinstance(thing, ModuleType):
+            if thing.__name__ in modules:
+                code_text.in_module(modules[thing.__name__], None, modules, code)
+        elif _goes_by_name(thing):
+            if thing.__module__ in modules:
+                code_text.in_module(modules[thing.__module__], thing.__name__, modules, code)
+        elif isinstance(thing, FunctionType) and is_users(thing.__code__.co_filename):
+            key = thing.__qualname__
+            code[key] = "\n".join(filter(None, [code.get(key), code_text.of_function(thing)]))
+            values = code_text.captured_by(thing)
+            for name in set(_modules_named(thing)) & modules.keys() - {thing.__module__}:
+                code_text.in_module(modules[name], None, modules, code)
+        for name, value in values.items():
+            if (text := code_text.plain_value(value)) is None:
+                continue
+            if isinstance(thing, FunctionType) and code_text.is_written_out(name, thing):
+                code[name] = f"{name} = {text}"
+            else:
+                captured[name] = text
+    return code, captured
+
+
+def _unpicklable(value: Any, path: str, seen: set[int]) -> tuple[str, Any]:
+    """Follows variables down to the one that cannot be pickled, as far as the user's own names go."""
+    seen.add(id(value))
+    parts: dict[str, Any] = {}
+    if isinstance(value, FunctionType):
+        owner = value.__name__
+        parts = {f"the variable {name!r} in {owner}()": part for name, part in code_text.captured_by(value).items()}
+    elif isinstance(value, functools.partial):
+        parts = {f"the argument {name!r}": part for name, part in [*enumerate(value.args), *value.keywords.items()]}
+        parts[path] = value.func
+    elif hasattr(value, "__self__"):
+        parts = {path: value.__self__}
+    elif isinstance(value, dict | list | tuple):
+        pairs = value.items() if isinstance(value, dict) else enumerate(value)
+        parts = {f"item {key!r} of {path}": part for key, part in pairs}
+    elif hasattr(value, "__dict__") and (len(seen) == 1 or type(value).__module__ == "__main__"):
+        parts = {f"the attribute {name!r} of {path}": part for name, part in vars(value).items()}
+    for name, part in parts.items():
+        if id(part) not in seen:
+            try:
+                cloudpickle.dumps(part)
+            except Exception:
+                return _unpicklable(part, name, seen)
+    return path, value

@@ -1,0 +1,228 @@
+"""Finds or starts the Spark session, and holds all that differs between kinds of session."""
+
+from __future__ import annotations
+
+import atexit
+import os
+import re
+import shutil
+import sys
+import tempfile
+import threading
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from sparkml.errors import SparkMLError, UsageError
+from sparkml.messages import log
+
+
+def find_session(spark: Any = None) -> Any:
+    """The session that was given, else the active one, else None. Starts nothing."""
+    if spark is not None:
+        if not hasattr(spark, "range"):
+            raise UsageError(f"spark should be a SparkSession, but is {type(spark).__name__}.")
+        return spark
+    if "pyspark" in sys.modules:
+        from pyspark.sql import SparkSession
+
+        with suppress(Exception):
+            return SparkSession.active()
+    return None
+
+
+def _master_is_chosen() -> bool:
+    """Under spark-submit and its kin, the command line says where to run."""
+    names = ("PYSPARK_GATEWAY_PORT", "SPARK_REMOTE", "MASTER")
+    return any(name in os.environ for name in names) or "--master" in os.environ.get("PYSPARK_SUBMIT_ARGS", "")
+
+
+def will_start_local(spark: Any) -> bool:
+    return find_session(spark) is None and not _master_is_chosen()
+
+
+@contextmanager
+def _output_sent_to(path: str) -> Iterator[None]:
+    """Processes started meanwhile write there for life. The JVM prints warnings that no log setting stops."""
+    sys.stdout.flush()
+    sys.stderr.flush()
+    saved = [os.dup(1), os.dup(2)]
+    with open(path, "ab") as file:
+        try:
+            os.dup2(file.fileno(), 1)
+            os.dup2(file.fileno(), 2)
+            yield
+        finally:
+            for target, descriptor in enumerate(saved, 1):
+                os.dup2(descriptor, target)
+                os.close(descriptor)
+
+
+def _start() -> Any:
+    from pyspark.sql import SparkSession
+
+    builder = SparkSession.builder
+    if _master_is_chosen():
+        if "SPARK_REMOTE" not in os.environ:
+            builder = builder.config("spark.log.level", os.environ.get("SPARKML_SPARK_LOG", "OFF"))
+        return builder.getOrCreate()
+    if not shutil.which("java") and "JAVA_HOME" not in os.environ:
+        raise SparkMLError("Spark needs Java 17 or newer, and none was found. Install it, or set JAVA_HOME.")
+    log.info("Starting Spark on this machine.")
+    builder = (
+        builder.master("local[*]")
+        .appName("sparkml")
+        .config("spark.ui.enabled", "false")
+        .config("spark.ui.showConsoleProgress", "false")
+        .config("spark.driver.host", "127.0.0.1")
+        .config("spark.driver.bindAddress", "127.0.0.1")
+    )
+    if "SPARKML_SPARK_LOG" in os.environ:
+        return builder.config("spark.log.level", os.environ["SPARKML_SPARK_LOG"]).getOrCreate()
+    descriptor, path = tempfile.mkstemp(prefix="sparkml-spark-", suffix=".log")
+    os.close(descriptor)
+    try:
+        with _output_sent_to(path):
+            return builder.getOrCreate()
+    except Exception as error:
+        with open(path, errors="replace") as file:
+            said = file.read()[-1500:].strip() or str(error)
+        raise SparkMLError(
+            f"Spark did not start. It needs Java 17 or newer; check JAVA_HOME. It said:\n{said}"
+        ) from None
+    finally:
+        os.unlink(path)
+
+
+def _stop_at_exit(spark: Any) -> None:
+    """Left alone, the JVM and its Python workers would outlive this process by a moment."""
+    gateway = spark.sparkContext._gateway
+
+    def stop() -> None:
+        with suppress(Exception):
+            spark.stop()
+            gateway.proc.stdin.close()
+            gateway.proc.wait(10)
+
+    atexit.register(stop)
+
+
+class Session:
+    """A classic or a Connect session, seen through the few things that sparkml needs of it."""
+
+    def __init__(self, spark: Any = None) -> None:
+        ours = will_start_local(spark)
+        self.spark = find_session(spark) or _start()
+        self._context = None if ".connect." in type(self.spark).__module__ else self.spark.sparkContext
+        if ours:
+            _stop_at_exit(self.spark)
+        self.master = self.setting("spark.master") or ""
+        self.is_local = self._context is not None and bool(re.fullmatch(r"local(\[.*\])?", self.master))
+        if self._context is not None and self.master.startswith("local") and "PYSPARK_PYTHON" not in os.environ:
+            # Spark would take the `python3` on PATH, which is not this one unless its environment is activated.
+            self._context.pythonExec = sys.executable
+
+    def setting(self, key: str) -> str | None:
+        if self._context is not None:
+            return self._context.getConf().get(key, None)
+        try:
+            return self.spark.conf.get(key, None)
+        except Exception:  # a Connect server may keep its settings to itself
+            return None
+
+    @property
+    def task_cores(self) -> int:
+        return int(float(self.setting("spark.task.cpus") or 1))
+
+    def tasks_at_once(self) -> int:
+        """By cores. Exact in local mode. On a cluster, executors may yet come and go."""
+        cores = self._context.defaultParallelism if self._context is not None else 2
+        if self.is_local:
+            threads = re.match(r"local(?:\[(\d+|\*))?", self.master)
+            assert threads
+            if threads[1] != "*":
+                cores = int(threads[1] or 1)
+            elif self.setting("spark.default.parallelism"):
+                cores = os.cpu_count() or 1
+        return max(1, cores // self.task_cores)
+
+    def start(self, task: Callable[[int], str], count: int, title: str, gpus: float | None = None) -> Job:
+        """Runs `task(0)` to `task(count - 1)` as the tasks of one job, each with `gpus` if that is set."""
+
+        def run(batches: Iterator[Any]) -> Iterator[Any]:
+            import pyarrow as pa
+
+            for batch in batches:
+                for index in batch.column(0).to_pylist():
+                    yield pa.record_batch([pa.array([task(index)], pa.string())], ["outcome"])
+
+        more = {}
+        if gpus is not None:
+            from pyspark.resource import ResourceProfileBuilder, TaskResourceRequests
+
+            request = TaskResourceRequests().cpus(self.task_cores)
+            more["profile"] = ResourceProfileBuilder().require(request.resource("gpu", gpus) if gpus else request).build
+        frame = self.spark.range(0, count, 1, count).mapInArrow(run, "outcome string", **more)
+        return self.start_action(lambda: [row[0] for row in frame.collect()], title)
+
+    def start_action(self, action: Callable[[], Any], title: str) -> Job:
+        tag = f"sparkml-{uuid.uuid4().hex}"
+
+        def tagged() -> Any:
+            if self._context is None:
+                self.spark.addTag(tag)
+            else:
+                self._context.addJobTag(tag)
+                self._context.setJobDescription(title)
+            return action()
+
+        cancel = self.spark.interruptTag if self._context is None else self._context.cancelJobsWithTag
+        return Job(tagged, lambda: cancel(tag))
+
+
+class Job:
+    """A Spark action that runs on a thread of its own."""
+
+    def __init__(self, action: Callable[[], Any], cancel: Callable[[], Any]) -> None:
+        self.result: Any = None
+        self.error: str | None = None
+        self._cancel = cancel
+        self._ended = threading.Event()
+        threading.Thread(target=self._run, args=(action,), name="sparkml-job", daemon=True).start()
+
+    def _run(self, action: Callable[[], Any]) -> None:
+        try:
+            self.result = action()
+        except BaseException as error:
+            self.error = _without_java_stack(error)
+        finally:
+            self._ended.set()
+
+    def wait(self, seconds: float = 0) -> bool:
+        """Whether the job has ended."""
+        return self._ended.wait(seconds)
+
+    def cancel_soon(self) -> None:
+        threading.Thread(target=self.cancel, name="sparkml-cancel", daemon=True).start()
+
+    def cancel(self) -> None:
+        # A cancel that arrives just after submission is missed, so it is repeated.
+        for _ in range(100):
+            if self.wait():
+                return
+            with suppress(Exception):  # the session may be gone, and the job with it
+                self._cancel()
+            self.wait(0.1)
+
+
+def _without_java_stack(error: BaseException) -> str:
+    try:
+        text = str(error)
+    except Exception:  # wording a Java error needs the JVM
+        text = ""
+    if ours := re.search(r"^sparkml\.errors\.\w+: (.*)", text, re.MULTILINE):
+        return ours[1]
+    text = re.split(r"\n(?:Driver stacktrace|JVM stacktrace)", text)[0]
+    lines = [line for line in text.splitlines() if line.strip() and not re.match(r"\s+(at |\.\.\. \d+ more)", line)]
+    return "\n".join(lines[-12:]) or f"{type(error).__name__}: the connection to Spark was lost"

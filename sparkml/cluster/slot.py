@@ -1,0 +1,173 @@
+"""A slot: one Spark task that holds its cores and GPUs, and runs trial after trial until it is told to leave."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import socket
+import subprocess
+import tempfile
+import time
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from multiprocessing import Pipe
+from multiprocessing.connection import Connection, wait
+
+import psutil
+
+from sparkml import resources
+from sparkml.cluster import gpus, processes, template
+from sparkml.cluster.attempt import Attempt
+from sparkml.cluster.layout import Layout
+from sparkml.cluster.lease import LeaseWatch
+from sparkml.cluster.mailbox import Inbox, Message, Outbox, Pace, events_folder, orders_folder
+from sparkml.cluster.watchdog import Watchdog
+from sparkml.errors import SparkMLError
+from sparkml.storage import Location
+
+UNSHARED = "unshared"  # a slot's outcome where it cannot see the driver's lease
+_THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "TF_NUM_INTRAOP_THREADS")
+
+
+@dataclass(frozen=True)
+class SlotSpec:
+    search: Location
+    mailbox: Location
+    lease: Location
+    layout: Layout
+    program: bytes  # a pickled `template.Program`
+    trial_memory: int | None
+
+
+def run_slot(spec: SlotSpec, job: int, seat: int) -> str:
+    """`job` numbers the Spark job, and `seat` picks the slot's cards where sparkml deals them."""
+    if not spec.lease.exists():
+        return UNSHARED
+    layout = spec.layout
+    addresses = layout.dealt[seat] if layout.dealt else gpus.assigned_by_spark() if layout.gpus else []
+    if layout.gpus and not addresses:
+        raise SparkMLError("Spark gave a slot no GPU. Set spark.task.resource.gpu.amount, or pass gpus=0.")
+    memory = int(resources.memory() * 0.85 * (layout.memory_share or min(1, layout.cores / resources.cores())))
+    environment = {
+        "TF_CPP_MIN_LOG_LEVEL": "1" if addresses else "3",  # without a GPU, it logs the lack of CUDA as an error
+        **os.environ,
+        **gpus.environment(addresses, layout.gpus),
+        **dict.fromkeys((*_THREAD_VARIABLES, resources.CORES_VARIABLE), str(layout.cores)),
+        resources.MEMORY_VARIABLE: str(spec.trial_memory or memory),
+    }
+    place = {"host": socket.gethostname(), "cores": layout.cores, "gpus": addresses}
+    with _template(spec.program, environment) as (connection, scratch):
+        _Slot(spec, job, place, connection, scratch, Watchdog(memory, spec.trial_memory)).serve()
+    return ""
+
+
+@contextmanager
+def _template(program: bytes, environment: dict[str, str]) -> Iterator[tuple[Connection, str]]:
+    """Whichever of the worker and the template dies first, the other kills all that is left."""
+    others = {child.pid for child in psutil.Process().children(recursive=True)}  # Spark reuses its workers
+    processes.adopt_orphans()
+    scratch = tempfile.mkdtemp(prefix="sparkml-slot-")
+    ours, theirs = Pipe()
+    with tempfile.TemporaryFile() as output:
+        process = subprocess.Popen(
+            template.command("template", scratch, str(theirs.fileno())),
+            pass_fds=[theirs.fileno()],
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+            env={**environment, "TMPDIR": scratch},
+            start_new_session=True,
+        )
+        theirs.close()
+        try:
+            ours.send_bytes(program)
+            yield ours, scratch
+        except (EOFError, BrokenPipeError, ConnectionResetError):
+            output.seek(0)
+            said = " | ".join(output.read().decode(errors="replace").strip().splitlines()[-3:])
+            code = process.wait()
+            how = f"was killed by signal {-code}" if code < 0 else "ended"
+            raise SparkMLError(f"The process that starts trials {how} on {socket.gethostname()}. {said}") from None
+        finally:
+            ours.close()
+            processes.kill_descendants(others)
+            process.poll()
+            processes.adopt_orphans(False)
+            shutil.rmtree(scratch, ignore_errors=True)
+
+
+class _Slot:
+    def __init__(
+        self, spec: SlotSpec, job: int, place: Message, connection: Connection, scratch: str, dog: Watchdog
+    ) -> None:
+        # Each attempt of the Spark task has a name of its own, so a retry never reads another's orders.
+        name = f"{job}-{uuid.uuid4().hex[:8]}"
+        self._spec, self._template, self._scratch, self._dog = spec, connection, scratch, dog
+        self._events = Outbox(events_folder(spec.mailbox), name)
+        self._orders = Inbox(orders_folder(spec.mailbox, name))
+        self._pace = Pace(spec.mailbox)
+        self._attempt: Attempt | None = None
+        self._events.pending.append({"type": "hello", "job": job, "place": place})
+
+    def serve(self) -> None:
+        lease = LeaseWatch(self._spec.lease)
+        beat_at = poll_at = 0.0
+        try:
+            while True:
+                now = time.monotonic()
+                if now >= beat_at and not lease.holds():
+                    return
+                if self._events.pending:
+                    self._pace.stir()
+                    poll_at = min(poll_at, now + self._pace.pause())
+                if self._events.pending or now >= beat_at:
+                    self._events.flush()
+                if now >= beat_at:
+                    beat_at = now + self._pace.heartbeat
+                if now >= poll_at:
+                    if not self._obey():
+                        return
+                    poll_at = now + self._pace.pause()
+                self._listen(min(0.1, max(0.0, poll_at - time.monotonic())))
+        finally:
+            if self._attempt:
+                self._attempt.close()
+
+    def _obey(self) -> bool:
+        """False if the slot is to leave."""
+        for _, orders in self._orders.take():
+            for order in orders:
+                if order["type"] == "leave":
+                    return False
+                if order["type"] == "start":
+                    self._attempt = Attempt(order, self._template, self._scratch, self._spec.search, self._dog)
+                elif self._attempt and self._attempt.key.items() <= order.items():
+                    self._attempt.relay(order)
+        with suppress(OSError):
+            self._orders.clear()
+        return True
+
+    def _listen(self, seconds: float) -> None:
+        attempt = self._attempt
+        readable = wait([self._template, *(attempt.streams if attempt else [])], seconds)
+        if attempt:
+            for stream in readable:
+                if stream is not self._template:
+                    self._events.pending += attempt.read(stream)
+            attempt.watch()
+        if self._template not in readable:
+            return
+        kind, *details = self._template.recv()
+        if attempt and kind == "forked":
+            attempt.pid = details[0]
+        elif attempt and kind == "exited":
+            self._attempt = None
+            self._events.pending += attempt.finish(details[0])
+            if attempt.hints:
+                self._template.send(("warm", attempt.hints))
+            else:
+                kind = "ready"
+        if kind == "ready":
+            self._events.pending.append({"type": "ready"})

@@ -1,0 +1,1 @@
+"""A prepared dataset: its manifest, and the readers of its shards."""

@@ -1,0 +1,66 @@
+"""Reads shards into NumPy arrays, without TensorFlow."""
+
+import io
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+
+from sparkml import resources
+from sparkml.dataset import pixels
+from sparkml.dataset.manifest import Manifest, Shard
+from sparkml.errors import SparkMLError
+from sparkml.storage import Location
+from sparkml.tfrecord.example import Example
+from sparkml.tfrecord.framing import read_records
+
+
+def require_whole(folder: Location, shard: Shard) -> None:
+    """A shard cut between two records would otherwise read as a shorter, healthy one."""
+    entry = (folder / shard.name).stat()
+    if entry is None or entry.size != shard.bytes:
+        found = f"has {entry.size:,} bytes, not {shard.bytes:,}" if entry else "is missing"
+        raise SparkMLError(f"{folder / shard.name} {found}. Copy the dataset again, or prepare it with overwrite.")
+
+
+def features(folder: Location, shard: Shard) -> Iterator[Any]:
+    """Each record's map from name to Feature."""
+    require_whole(folder, shard)
+    path = folder / shard.name
+    for record in read_records(io.BytesIO(path.read()), path):
+        yield Example.FromString(record).features.feature
+
+
+def load(folder: Location, manifest: Manifest, shards: list[Shard]) -> tuple[np.ndarray, np.ndarray | None]:
+    starts = [0, *accumulate(shard.records for shard in shards)]
+    images = np.empty((starts[-1], *manifest.shape), np.uint8)
+    labels: list[Any] = [None] * starts[-1]
+    holder = "float_list" if manifest.label_kind == "number" else "int64_list"
+
+    def load_shard(shard: Shard, start: int) -> None:
+        for row, record in enumerate(features(folder, shard), start):
+            images[row] = pixels.decode(record["image"].bytes_list.value[0], manifest.encoding, manifest.shape)
+            labels[row] = getattr(record["label"], holder).value[:]
+
+    # Decoders release the GIL. Copying raw bytes does not, and threads would only contend for it.
+    with ThreadPoolExecutor(1 if manifest.encoding == "raw" else resources.cores()) as pool:
+        list(pool.map(load_shard, shards, starts))
+    return images, _label_array(labels, manifest)
+
+
+def _label_array(labels: list[list[Any]], manifest: Manifest) -> np.ndarray | None:
+    if manifest.label_kind is None:
+        return None
+    if manifest.label_kind == "multilabel":
+        hot = np.zeros((len(labels), len(manifest.classes)), np.int64)
+        for row, tags in enumerate(labels):
+            hot[row, tags] = 1
+        return hot
+    if manifest.label_kind == "sequence":
+        padded = np.full((len(labels), max(map(len, labels))), -1, np.int64)
+        for row, symbols in enumerate(labels):
+            padded[row, : len(symbols)] = symbols
+        return padded
+    return np.array([label[0] for label in labels], np.float32 if manifest.label_kind == "number" else np.int64)

@@ -1,0 +1,152 @@
+"""`Dataset`, the handle on a prepared folder of shards."""
+
+from __future__ import annotations
+
+import math
+import random
+import tempfile
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from sparkml import resources
+from sparkml.dataset.manifest import Manifest, Shard
+from sparkml.errors import SparkMLError, UsageError, did_you_mean
+from sparkml.storage import Location, PathLike, locate
+
+if TYPE_CHECKING:
+    import numpy as np
+    import pandas as pd
+
+# A split is held twice while it is handed to TensorFlow, and the model needs room too.
+_MEMORY_SHARE = 0.2
+
+
+class Dataset:
+    """Images of one shape, with their labels, in named splits. Get one from `prepare` or `open_dataset`."""
+
+    def __init__(self, folder: Location, manifest: Manifest) -> None:
+        self._folder = folder
+        self._manifest = manifest
+        self._loaded: dict[str, tuple[np.ndarray, np.ndarray | None]] = {}
+        self._staging: tempfile.TemporaryDirectory[str] | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Dataset, (self._folder, self._manifest)
+
+    def __repr__(self) -> str:
+        return f"Dataset({self.path!r}, shape={self.shape}, classes={len(self.classes)}, counts={self.counts})"
+
+    @property
+    def path(self) -> str:
+        return str(self._folder)
+
+    @property
+    def classes(self) -> list[str]:
+        """The names of the classes, in label order."""
+        return list(self._manifest.classes)
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        """Height, width and channels."""
+        return self._manifest.shape
+
+    @property
+    def label_kind(self) -> str | None:
+        """`"class"`, `"multilabel"`, `"number"`, `"sequence"`, or None where there are no labels."""
+        return self._manifest.label_kind
+
+    @property
+    def counts(self) -> dict[str, int]:
+        """The number of images in each split."""
+        counts: dict[str, int] = {}
+        for shard in self._manifest.shards:
+            counts[shard.split] = counts.get(shard.split, 0) + shard.records
+        return counts
+
+    @property
+    def rejected(self) -> pd.DataFrame:
+        """The images that could not be used: `id` and `reason`."""
+        return self._table("rejected")
+
+    @property
+    def ignored(self) -> pd.DataFrame:
+        """The files that were not taken for images of the dataset: `id` and `reason`."""
+        return self._table("ignored")
+
+    @property
+    def duplicates(self) -> pd.DataFrame:
+        """A row for each file that has an identical twin: `group`, `id`, `label`, `split` and `conflict`."""
+        return self._table("duplicates")
+
+    def shards(self, split: str) -> list[str]:
+        """The paths of a split's TFRecord files."""
+        return [str(self._folder / shard.name) for shard in self._shards(split)]
+
+    def numpy(self, split: str) -> tuple[np.ndarray, np.ndarray | None]:
+        """All of a split, in stored order: uint8 NHWC images, and their labels."""
+        from sparkml.dataset import arrays
+
+        return arrays.load(self._folder, self._manifest, self._shards(split))
+
+    def tf(
+        self,
+        split: str,
+        *,
+        batch_size: int = 32,
+        shuffle: bool | None = None,
+        seed: int | None = None,
+        memory: bool | None = None,
+    ) -> Any:
+        """One pass over a split, as a `tf.data.Dataset` of (uint8 images, labels) batches.
+
+        `shuffle` gives every pass a new order, and is the default for `"train"` alone. `memory` holds the split in
+        memory instead of streaming it, and is the default where it fits in a fifth of this process's budget.
+        """
+        shards = self._shards(split)
+        if isinstance(batch_size, bool) or not hasattr(batch_size, "__index__") or batch_size < 1:
+            raise UsageError(f"batch_size should be a whole number of at least 1, but is {batch_size!r}.")
+        from sparkml.dataset import arrays, tfdata
+
+        if not (split == "train" if shuffle is None else shuffle):
+            seed = None
+        elif seed is None:
+            seed = random.getrandbits(31)  # inside a trial, this follows the trial's seed
+        count = self.counts[split]
+        if memory is None:
+            memory = count * math.prod(self.shape) <= resources.memory() * _MEMORY_SHARE
+        if memory:
+            if split not in self._loaded:
+                self._loaded[split] = self.numpy(split)
+            return tfdata.from_memory(*self._loaded[split], batch_size, seed)
+        for shard in shards:
+            arrays.require_whole(self._folder, shard)
+        return tfdata.from_shards([self._staged(shard) for shard in shards], self._manifest, count, batch_size, seed)
+
+    def _staged(self, shard: Shard) -> str:
+        """TensorFlow reads neither s3 nor hdfs, so it is given a local copy of a remote shard."""
+        self._staging = self._staging or tempfile.TemporaryDirectory(prefix="sparkml-shards-")
+        copy = Path(self._staging.name, shard.name)
+        return str(copy if copy.exists() else (self._folder / shard.name).fetch(copy))
+
+    def _shards(self, split: str) -> list[Shard]:
+        shards = [shard for shard in self._manifest.shards if shard.split == split]
+        if not shards:
+            hint = did_you_mean(split, self.counts, "Its splits are")
+            raise SparkMLError(f"{self.path} has no split {split!r}. {hint}")
+        return shards
+
+    def _table(self, name: str) -> pd.DataFrame:
+        from pyarrow import parquet
+
+        with (self._folder / self._manifest.tables[name]).open() as file:
+            return parquet.ParquetFile(file).read().to_pandas()
+
+
+def open_dataset(path: PathLike) -> Dataset:
+    """Opens a folder that `prepare` wrote."""
+    folder = locate(path)
+    return Dataset(folder, Manifest.read(folder))
+
+
+def as_dataset(data: Dataset | PathLike) -> Dataset:
+    return data if isinstance(data, Dataset) else open_dataset(data)

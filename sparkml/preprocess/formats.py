@@ -1,0 +1,39 @@
+"""Tells images from other files, by their first bytes."""
+
+import re
+
+PIXELS_MAGIC = b"\x93PIXELS\n"
+HEAD_BYTES = 64
+
+# Names matter only for a file that is no image: these make it a reject, and others make it ignored.
+IMAGE_ENDINGS = (
+    *(".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".apng", ".webp", ".gif", ".bmp", ".tif", ".tiff"),
+    *(".avif", ".heic", ".heif", ".pbm", ".pgm", ".ppm", ".pnm", ".jp2"),
+    # Pictures that cannot be decoded are reported too, not passed over.
+    *(".jxl", ".dcm", ".dng", ".cr2", ".cr3", ".nef", ".arw", ".raf", ".psd", ".svg"),
+)
+
+# Each group is named for its Pillow plugin.
+_SIGNATURES = re.compile(
+    rb"(?P<JPEG>\xff\xd8\xff)"
+    rb"|(?P<PNG>\x89PNG\r\n\x1a\n)"
+    rb"|(?P<PIXELS>" + PIXELS_MAGIC + rb")"
+    rb"|(?P<WEBP>RIFF....WEBP)"
+    rb"|(?P<GIF>GIF8[79]a)"
+    rb"|(?P<BMP>BM.{12}[\x0c\x28\x34\x38\x40\x6c\x7c]\0\0\0)"
+    rb"|(?P<TIFF>II[*+]\0|MM\0[*+])"
+    rb"|(?P<AVIF>....ftyp(?:avi[fs]|m[is]f1(?:....){1,6}?avi[fs]))"
+    rb"|(?P<HEIF>....ftyp(?:he[iv][cxms]|m[is]f1))"
+    rb"|(?P<PPM>P[1-6]\s+(?:#|\d+\s+\d))"
+    rb"|(?P<JPEG2000>\0\0\0\x0cjP  )",
+    re.DOTALL,
+)
+
+
+def image_format(head: bytes) -> str | None:
+    found = _SIGNATURES.match(head)
+    return found.lastgroup if found else None
+
+
+def named_like_an_image(name: str) -> bool:
+    return name.lower().endswith(IMAGE_ENDINGS)

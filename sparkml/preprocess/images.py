@@ -1,0 +1,265 @@
+"""Turns an image file into the pixels that a viewer would show, at the dataset's size."""
+
+from __future__ import annotations
+
+import io
+import struct
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, NamedTuple
+
+import cykooz_resizer as simd
+import numpy as np
+import simplejpeg
+from PIL import Image, UnidentifiedImageError
+
+from sparkml.dataset.pixels import to_pillow
+from sparkml.preprocess.formats import PIXELS_MAGIC, image_format
+
+MOST_PIXELS = 250_000_000  # the largest phone cameras make 200 million
+
+_PIXELS_HEAD = struct.Struct(f"<{len(PIXELS_MAGIC)}sIII")
+_ORIENTATION_TAG = 0x0112
+_UPRIGHT: dict[int, Callable[[np.ndarray], np.ndarray]] = {
+    2: np.fliplr,
+    3: lambda pixels: np.rot90(pixels, 2),
+    4: np.flipud,
+    5: lambda pixels: pixels.swapaxes(0, 1),
+    6: lambda pixels: np.rot90(pixels, -1),
+    7: lambda pixels: np.rot90(pixels, 2).swapaxes(0, 1),
+    8: np.rot90,
+}
+
+
+class BadImage(Exception):
+    """Says why one image is rejected."""
+
+
+@dataclass(frozen=True)
+class Geometry:
+    height: int
+    width: int
+    channels: int
+    resize: str
+
+
+class Picture(NamedTuple):
+    pixels: np.ndarray  # uint8, with 1 or 3 channels, as stored in the file: perhaps on its side
+    orientation: int
+    stored_size: tuple[int, int]  # height and width at full size
+    shrunk: int = 1  # a JPEG may be decoded at 1/2, 1/4 or 1/8 of its size
+
+    @property
+    def size(self) -> tuple[int, int]:
+        """Height and width, upright."""
+        height, width = self.stored_size
+        return (width, height) if self.orientation >= 5 else (height, width)
+
+
+def wrap_pixels(pixels: np.ndarray) -> bytes:
+    """Pixels that come from an array, as a file that `decode` reads without a codec."""
+    return _PIXELS_HEAD.pack(PIXELS_MAGIC, *pixels.shape) + pixels.tobytes()
+
+
+def decode(data: bytes, target: Geometry | None = None) -> Picture:
+    """With a `target`, it may skip the detail that resizing to it would discard."""
+    kind = image_format(data)
+    if kind is None:
+        raise BadImage("not an image in a known format" if data else "the file is empty")
+    if kind == "PIXELS":
+        height, width, channels = _PIXELS_HEAD.unpack_from(data)[1:]
+        pixels = np.frombuffer(data, np.uint8, offset=_PIXELS_HEAD.size).reshape(height, width, channels)
+        if channels in (2, 4):
+            pixels = _shown(Image.fromarray(pixels), b"")
+        return Picture(pixels, 1, (height, width))
+    try:
+        return (kind == "JPEG" and _decode_plain_jpeg(data, target)) or _decode_with_pillow(data, kind, target)
+    except BadImage:
+        raise
+    except UnidentifiedImageError:
+        raise BadImage(f"a damaged or truncated {kind} file: its header cannot be read") from None
+    except Exception as error:  # decoders raise all kinds of error on damaged files
+        raise BadImage(f"a damaged or truncated {kind} file: {error or type(error).__name__}") from None
+
+
+def _check_size(height: int, width: int) -> None:
+    if height * width > MOST_PIXELS:
+        raise BadImage(f"{width:,} x {height:,} pixels is past the limit of {MOST_PIXELS:,}; scale it down first")
+
+
+def _reduction(height: int, width: int, orientation: int, target: Geometry | None) -> float:
+    """How many of the file's pixels make one of the target's, along the axis that shrinks least."""
+    if target is None:
+        return 1
+    if orientation >= 5:
+        height, width = width, height
+    return (max if target.resize == "pad" else min)(height / target.height, width / target.width)
+
+
+def _shrink(reduction: float) -> int:
+    # libjpeg-turbo has SIMD code for these scales alone; others are slower than a full decode.
+    return next((factor for factor in (8, 4, 2) if reduction >= factor), 1)
+
+
+def _decode_plain_jpeg(data: bytes, target: Geometry | None) -> Picture | None:
+    """The fast path. It leaves CMYK, and anything that libjpeg complains of, to Pillow."""
+    try:
+        height, width, space, _ = simplejpeg.decode_jpeg_header(data)
+        _check_size(height, width)
+        if space not in ("YCbCr", "Gray"):
+            return None
+        orientation = _orientation(_open(data, "JPEG")) if b"Exif\0\0" in data else 1
+        reduction = _reduction(height, width, orientation, target)
+        shrunk, hurry = _shrink(reduction), reduction > 1.25
+        pixels = simplejpeg.decode_jpeg(
+            data,
+            "GRAY" if space == "Gray" else "RGB",
+            fastdct=hurry,
+            fastupsample=hurry,
+            min_height=-(-height // shrunk),
+            min_width=-(-width // shrunk),
+        )
+    except ValueError:
+        return None
+    expected = (-(-height // shrunk), -(-width // shrunk))
+    return Picture(pixels, orientation, (height, width), shrunk) if pixels.shape[:2] == expected else None
+
+
+@cache
+def _register_heif() -> None:
+    try:
+        from pillow_heif import register_heif_opener
+    except ImportError:
+        raise BadImage("HEIC needs an extra: pip install pillow-heif") from None
+    register_heif_opener()
+
+
+def _open(data: bytes, kind: str) -> Image.Image:
+    if kind == "HEIF":
+        _register_heif()
+    # Pillow's own limit is below what phones make. `_check_size` stands in for it.
+    limit, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, None
+    try:
+        return Image.open(io.BytesIO(data), formats=[kind])
+    finally:
+        Image.MAX_IMAGE_PIXELS = limit
+
+
+def _orientation(image: Image.Image) -> int:
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            tag = image.getexif().get(_ORIENTATION_TAG)
+    except Exception:  # viewers show an image whose EXIF is damaged
+        return 1
+    return int(tag) if tag in _UPRIGHT else 1
+
+
+def _decode_with_pillow(data: bytes, kind: str, target: Geometry | None) -> Picture:
+    image = _open(data, kind)
+    width, height = image.size
+    _check_size(height, width)
+    shrunk = 1
+    if kind == "JPEG" and (factor := _shrink(_reduction(height, width, _orientation(image), target))) > 1:
+        drafted = image.draft(None, (max(1, width // factor), max(1, height // factor)))
+        shrunk = round(width / drafted[1][2]) if drafted else 1
+    image.load()
+    if shrunk == 1:
+        width, height = image.size  # Pillow turns a TIFF upright as it loads it
+    orientation = _orientation(image) if "exif" in image.info else 1
+    return Picture(_shown(image, data if kind == "PNG" else b""), orientation, (height, width), shrunk)
+
+
+def _shown(image: Image.Image, png: bytes) -> np.ndarray:
+    """8-bit grey or RGB, with anything transparent laid onto white."""
+    key: Any = image.info.get("transparency")
+    if image.mode in ("L", "RGB") and key is None:
+        pixels = np.asarray(image)
+    elif image.mode.startswith(("I", "F")):
+        deep = np.asarray(image)
+        pixels = to_8_bits(deep, 65535 if image.mode.startswith("I;16") else None)
+        if key is not None:
+            pixels[deep == key] = 255
+    elif image.mode in ("L", "RGB") and png:
+        # Pillow brings a PNG's pixels to 8 bits, but leaves its transparent colour at the file's depth.
+        depth, pixels = png[24], np.array(image).reshape(image.height, image.width, -1)
+        key = np.array(key) >> 8 if depth == 16 else np.array(key) * (255 // (2**depth - 1))
+        pixels[(pixels == key).all(axis=2)] = 255
+    else:
+        grey = image.mode in ("1", "L", "LA", "La") or (image.mode == "P" and _has_grey_palette(image))
+        if image.has_transparency_data:
+            image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+        pixels = np.asarray(image.convert("L" if grey else "RGB"))
+    return pixels if pixels.ndim == 3 else pixels[:, :, None]
+
+
+def _has_grey_palette(image: Image.Image) -> bool:
+    palette = image.getpalette("RGB") or []
+    return palette[0::3] == palette[1::3] == palette[2::3]
+
+
+def to_8_bits(values: np.ndarray, white: float | None = None) -> np.ndarray:
+    """Scales, never clips. Without a `white`, it is the first of 1 (for floats), 255 and 65,535 that fits."""
+    low = 0.0
+    if white is None:
+        if not np.isfinite(values).all():
+            raise BadImage("it has pixels that are NaN or infinite")
+        low, top = min(0.0, float(values.min())), float(values.max())
+        whites = (1, 255, 65535) if values.dtype.kind == "f" else (255, 65535)
+        white = top if low < 0 else next((each for each in whites if top <= each), top)
+    return np.rint((values.astype(np.float32) - low) * (255 / ((white - low) or 1))).astype(np.uint8)
+
+
+def upright(picture: Picture) -> np.ndarray:
+    return _UPRIGHT[picture.orientation](picture.pixels) if picture.orientation > 1 else picture.pixels
+
+
+def transformed(picture: Picture, transform: Callable[[Image.Image], Any]) -> Picture:
+    try:
+        result = transform(to_pillow(upright(picture)))
+        if isinstance(result, np.ndarray) and result.dtype == np.uint8:
+            result = to_pillow(np.atleast_3d(result))
+    except Exception as error:
+        raise BadImage(f"transform raised {type(error).__name__}: {error}") from None
+    if not isinstance(result, Image.Image) or not (result.width and result.height):
+        raise BadImage(f"transform should return a PIL image or a uint8 array, but returned {result!r:.80}")
+    return Picture(_shown(result, b""), 1, (result.height, result.width))
+
+
+def fit(picture: Picture, target: Geometry) -> np.ndarray:
+    """Upright uint8 pixels, in the target's shape."""
+    height, width = (target.width, target.height) if picture.orientation >= 5 else (target.height, target.width)
+    pixels = picture.pixels
+    if pixels.shape[:2] != (height, width):
+        pixels = _resized(picture, height, width, target.resize)
+    pixels = upright(picture._replace(pixels=pixels))
+    if pixels.shape[:2] != (target.height, target.width):
+        rows, columns = target.height - pixels.shape[0], target.width - pixels.shape[1]
+        pixels = np.pad(pixels, ((rows // 2, rows - rows // 2), (columns // 2, columns - columns // 2), (0, 0)))
+    if pixels.shape[2] == target.channels:
+        return pixels
+    return pixels.repeat(3, axis=2) if target.channels == 3 else np.asarray(to_pillow(pixels).convert("L"))[:, :, None]
+
+
+_RESIZER = simd.Resizer()
+_FILTER = simd.ResizeAlg.convolution(simd.FilterType.catmull_rom)
+
+
+def _resized(picture: Picture, height: int, width: int, resize: str) -> np.ndarray:
+    """The picture is still on its side here, because turning it is cheaper once it is small."""
+    pixels = picture.pixels
+    full_height, full_width = (side / picture.shrunk for side in picture.stored_size)
+    box_height, box_width = full_height, full_width
+    if resize == "crop":
+        scale = min(full_height / height, full_width / width)
+        box_height, box_width = min(full_height, height * scale), min(full_width, width * scale)
+    elif resize == "pad":
+        scale = max(full_height / height, full_width / width)
+        height, width = max(1, round(full_height / scale)), max(1, round(full_width / scale))
+    box = simd.CropBox((full_width - box_width) / 2, (full_height - box_height) / 2, box_width, box_height)
+    kind = simd.PixelType.U8x3 if pixels.shape[2] == 3 else simd.PixelType.U8
+    result = simd.ImageData(width, height, kind)
+    source = simd.ImageData(pixels.shape[1], pixels.shape[0], kind, pixels.tobytes())
+    _RESIZER.resize(source, result, simd.ResizeOptions(_FILTER, crop_box=box))
+    return np.frombuffer(result.get_buffer(), np.uint8).reshape(height, width, -1)

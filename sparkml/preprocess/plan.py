@@ -1,0 +1,140 @@
+"""Decides, from the items alone, what goes in which shard and in what order. Paths are shuffled, never pixels."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from sparkml.errors import SparkMLError
+from sparkml.messages import log, plural
+from sparkml.preprocess import images, labels, splits
+from sparkml.preprocess.images import BadImage, Geometry
+from sparkml.preprocess.items import Reader
+from sparkml.preprocess.options import PrepareOptions, in_split_order, split_name
+
+GROUP = "group"  # the item column that holds the value of `group_by`
+
+_SAMPLE = 200
+_LARGEST_OWN_SIZE, _FALLBACK_SIZE = 256, 224
+_LARGEST_RAW_BYTES = 64 * 64 * 3
+_SHARD_BYTES = 64 * 2**20
+# Small datasets still get several shards, so that several cores write them and streaming can mix them.
+_SOME_SHARDS, _FEWEST_RECORDS, _MOST_RECORDS = 16, 200, 10_000
+
+
+@dataclass(frozen=True)
+class Plan:
+    items: pa.Table  # with `label` numbered and `split` chosen
+    classes: list[str]
+    geometry: Geometry
+    encoding: str
+    shards: list[tuple[str, np.ndarray]]  # each shard's split, and its rows of `items` in order
+
+
+def make_plan(
+    items: pa.Table, label_kind: str | None, options: PrepareOptions, reader: Reader, transform: Any = None
+) -> Plan:
+    """`items` are the good ones."""
+    items = items.sort_by("id")
+    classes: list[str] = []
+    numbered = pa.nulls(len(items), pa.int64())
+    if label_kind:
+        numbered, classes = labels.number(items["label"], label_kind, None)
+    names, chosen = _choose_splits(items, labels.strata(numbered, label_kind), options)
+    items = items.drop_columns([name for name in ("label", "split", "problem", GROUP) if name in items.column_names])
+    items = items.append_column("label", numbered).append_column("split", pa.array(names).take(chosen))
+
+    order = np.argsort(splits.stable_hashes(items["id"], options.seed, "order"), kind="stable")
+    geometry = _geometry(items.take(order[:_SAMPLE]), options, reader, transform)
+    raw_bytes = geometry.height * geometry.width * geometry.channels
+    encoding: str = options.encoding
+    if encoding == "auto":
+        encoding = "raw" if raw_bytes <= _LARGEST_RAW_BYTES else "jpeg"
+    record_bytes = raw_bytes / {"raw": 1, "png": 2, "jpeg": 8}[encoding]
+
+    shards = []
+    for index, name in enumerate(names):
+        if len(rows := order[chosen[order] == index]):
+            count = max(
+                math.ceil(len(rows) * record_bytes / _SHARD_BYTES),
+                math.ceil(len(rows) / _MOST_RECORDS),
+                min(_SOME_SHARDS, math.ceil(len(rows) / _FEWEST_RECORDS)),
+            )
+            shards += [(name, part) for part in np.array_split(rows, min(count, len(rows)))]
+    return Plan(items, classes, geometry, encoding, shards)
+
+
+def _codes(column: pa.ChunkedArray) -> np.ndarray:
+    """A number for each distinct value. A null is like no other."""
+    codes = column.combine_chunks().dictionary_encode().indices.fill_null(-1).to_numpy().astype(np.int64)
+    return np.where(codes < 0, codes.max() + np.cumsum(codes < 0), codes)
+
+
+def _choose_splits(items: pa.Table, strata: np.ndarray, options: PrepareOptions) -> tuple[list[str], np.ndarray]:
+    """The names of the splits, and each item's index into them."""
+    column = items["split"] if "split" in items.column_names else pa.chunked_array([pa.nulls(len(items), pa.string())])
+    spellings = column.drop_null().unique()
+    given = [split_name(text) for text in spellings.to_pylist()]
+    for name in given:
+        if not (name.isascii() and name.replace("_", "").isalnum()):
+            raise SparkMLError(f"The source has a split {name!r}. A name may only have letters, digits and `_`.")
+    names = in_split_order({*given, *options.splits, "train"})
+    lookup = np.array([*map(names.index, given), splits.FREE])
+    chosen = lookup[pc.index_in(column, spellings).fill_null(-1).to_numpy()]
+
+    # The splits that the source lacks are cut from its train split, and from its images that name no split.
+    shares = {name: share for name, share in options.splits.items() if name not in given and name != "train"}
+    if (rest := 1 - sum(shares.values())) > 1e-6:
+        shares = {"train": rest, **shares}
+    open_rows = (chosen == splits.FREE) | (chosen == names.index("train"))
+    groups = splits.join_groups(*(_codes(items[key]) for key in ("digest", GROUP) if key in items.column_names))
+    # A group with a foot in one of the source's other splits stays in train, so that no choice of ours adds a leak.
+    pinned = np.isin(groups[open_rows], groups[~open_rows]) & ("train" in shares)
+    if open_rows.any():
+        picks = splits.assign(
+            np.array(list(shares.values())),
+            strata[open_rows],
+            groups[open_rows],
+            splits.stable_hashes(items["id"], options.seed, "split")[open_rows],
+            np.where(pinned, 0, splits.FREE),
+        )
+        chosen[open_rows] = np.array([names.index(name) for name in shares])[picks]
+        for name in shares:
+            if not (chosen == names.index(name)).any():
+                log.warning(f"There are too few images or groups to give the {name} split any.")
+
+    pairs = np.unique(groups * len(names) + chosen) // len(names)
+    if leaks := int((np.bincount(pairs) > 1).sum()):
+        what = "group" if GROUP in items.column_names else "image"
+        log.warning(f"The source's own splits share {plural(leaks, what)}, which flatters any score on them.")
+    return names, chosen
+
+
+def _geometry(
+    sample: pa.Table, options: PrepareOptions, reader: Reader, transform: Callable[..., Any] | None
+) -> Geometry:
+    sizes: set[tuple[int, int]] = set()
+    grey = True
+    thumbnail = Geometry(32, 32, 3, "crop")
+    for data in reader.read(sample):
+        size_known = options.size or len(sizes) > 1 or max(max(sizes, default=[0])) > _LARGEST_OWN_SIZE
+        if size_known and (options.channels or not grey):
+            break
+        try:
+            if isinstance(data, bytes):
+                picture = (
+                    images.transformed(images.decode(data), transform) if transform else images.decode(data, thumbnail)
+                )
+                sizes.add(picture.size)
+                grey = grey and picture.pixels.shape[2] == 1
+        except BadImage:
+            continue  # it is rejected, with its reason, when its shard is written
+    own = next(iter(sizes)) if len(sizes) == 1 else None
+    size = options.size or (own if own and max(own) <= _LARGEST_OWN_SIZE else (_FALLBACK_SIZE, _FALLBACK_SIZE))
+    return Geometry(*size, options.channels or (1 if grey else 3), options.resize)

@@ -1,0 +1,95 @@
+"""IDX files, as MNIST and Fashion-MNIST come: pairs of `*images*idx3-ubyte` and `*labels*idx1-ubyte`."""
+
+from __future__ import annotations
+
+import gzip
+import math
+import re
+import struct
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import IO, Any
+
+import numpy as np
+import pyarrow as pa
+
+from sparkml.errors import SparkMLError
+from sparkml.preprocess.images import MOST_PIXELS, wrap_pixels
+from sparkml.preprocess.items import Listing, Spool, reasons
+from sparkml.preprocess.options import DEFAULT_SPLITS, PrepareOptions, split_name
+from sparkml.preprocess.tree import Tree
+from sparkml.preprocess.workspace import Workspace
+from sparkml.storage import Location
+
+
+def read(tree: Tree, options: PrepareOptions, workspace: Workspace) -> Listing | None:
+    found = tree.ending("idx3-ubyte", "idx3-ubyte.gz", "idx4-ubyte", "idx4-ubyte.gz")
+    if not len(found):
+        return None
+    # A folder may hold a file both as it was downloaded and unpacked.
+    files = list({row["id"].removesuffix(".gz"): row for row in found.to_pylist()}.values())
+    labels = [_labels_beside(tree.location(row["path"])) for row in files]
+    paths, temporary = [tree.location(row["path"]) for row in files], workspace.temporary
+
+    def step(one: pa.Table) -> pa.Table:
+        index = one["index"][0].as_py()
+        return _spool(paths[index], files[index]["id"], labels[index], temporary)
+
+    items = pa.concat_tables(
+        workspace.map("Reading IDX files", step, [pa.table({"index": [at]}) for at in range(len(files))])
+    )
+    used = {row["id"] for row in files} | {path.path.removeprefix(f"{tree.root.path}/") for path in labels}
+    unused = [name for name in tree.files["id"].to_pylist() if name not in used]
+    return Listing(items, label_kind="class", ignored=reasons(unused, "not one of the IDX files that were read"))
+
+
+def _labels_beside(images: Location) -> Location:
+    name = re.sub(r"idx[34]", "idx1", images.name.removesuffix(".gz").replace("images", "labels"))
+    for path in (images.parent / f"{name}.gz", images.parent / name):
+        if path.exists():
+            return path
+    raise SparkMLError(f"{images} has no labels beside it. Put {name} in the same folder, gzipped or not.")
+
+
+@contextmanager
+def _opened(path: Location, ranks: tuple[int, ...]) -> Iterator[tuple[tuple[int, ...], Any]]:
+    """The array's shape, and a function that reads exactly so many more of its bytes."""
+    with path.open() as stored:
+        zipped = stored.read(2) == b"\x1f\x8b"
+        stored.seek(0)
+        file: IO[bytes] | gzip.GzipFile = gzip.GzipFile(fileobj=stored) if zipped else stored
+
+        def take(count: int) -> bytes:
+            data = file.read(count)
+            if len(data) < count:
+                raise EOFError("it is cut short")
+            return data
+
+        try:
+            magic = take(4)
+            if magic[:3] != b"\0\0\x08" or magic[3] not in ranks:
+                raise SparkMLError(f"{path} is not an IDX file of bytes: it starts {magic.hex(' ')}.")
+            yield struct.unpack(f">{magic[3]}I", take(4 * magic[3])), take
+            if file.read(1):  # this also checks gzip's checksum
+                raise EOFError("it is longer than its header says")
+        except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+            raise SparkMLError(f"{path} is damaged ({error}). Download it again.") from None
+
+
+def _spool(images: Location, name: str, labels_path: Location, temporary: Location) -> pa.Table:
+    with _opened(labels_path, (1,)) as ((labelled,), take):
+        labels = np.frombuffer(take(labelled), np.uint8)
+    with _opened(images, (3, 4)) as ((count, *sides), take), Spool(temporary) as spool:
+        shape = (*sides, 1)[:3]
+        if count != labelled:
+            raise SparkMLError(f"{images} has {count:,} images, but {labels_path.name} has {labelled:,} labels.")
+        if not 0 < math.prod(shape) <= MOST_PIXELS or shape[2] > 4:
+            raise SparkMLError(f"{images} does not hold images: each entry has the shape {tuple(sides)}.")
+        for row in range(count):
+            pixels = np.frombuffer(take(math.prod(shape)), np.uint8).reshape(shape)
+            spool.add(f"{name.removesuffix('.gz')}/{row}", wrap_pixels(pixels))
+    words = [split_name(word) for word in re.split(r"[-_.]", images.name.replace("t10k", "test"))]
+    split = next((word for word in words if word in DEFAULT_SPLITS), None)
+    items = spool.items().append_column("label", pa.array(labels).cast(pa.string()))
+    return items.append_column("split", pa.array([split] * count, pa.string()))

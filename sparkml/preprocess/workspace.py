@@ -1,0 +1,88 @@
+"""Runs the steps of `prepare` on Spark. Their inputs and results are Arrow files in the output's scratch folder."""
+
+from __future__ import annotations
+
+import uuid
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import Any
+
+import pyarrow as pa
+
+from sparkml.cluster.session import Job, Session
+from sparkml.errors import SparkMLError
+from sparkml.reports.progress import counting
+from sparkml.storage import Location
+
+SCRATCH = ".unfinished"
+Step = Callable[[pa.Table], pa.Table]
+_TASKS_PER_CORE = 4  # enough to even out the load; a task costs tens of milliseconds
+
+
+def write_table(path: Location, table: pa.Table) -> None:
+    sink = pa.BufferOutputStream()
+    with pa.ipc.new_stream(sink, table.schema) as writer:
+        writer.write_table(table)
+    path.write(sink.getvalue().to_pybytes())
+
+
+def read_table(path: Location) -> pa.Table:
+    return pa.ipc.open_stream(path.read()).read_all()
+
+
+class Workspace:
+    def __init__(self, output: Location, spark: Any) -> None:
+        self.output = output
+        self.shards = output / SCRATCH / "shards"  # kept after a failure, for the next call to reuse
+        self.temporary = output / SCRATCH / "temporary"
+        self._spark = spark
+
+    @cached_property
+    def session(self) -> Session:
+        """Started on first use, so that a call with nothing to do needs no Spark."""
+        return Session(self._spark)
+
+    def new_folder(self) -> Location:
+        return self.temporary / uuid.uuid4().hex[:10]
+
+    def chunks(self, table: pa.Table, fewest: int = 500, most: int = 20_000) -> list[pa.Table]:
+        rows = min(most, max(fewest, -(-len(table) // (self.session.tasks_at_once() * _TASKS_PER_CORE))))
+        return [table.slice(start, rows) for start in range(0, len(table), rows)]
+
+    def map(self, title: str, step: Step, inputs: Sequence[pa.Table]) -> list[pa.Table]:
+        """`step` of each input, in order. A step may run twice, or twice at once, so it writes under unique names."""
+        if not inputs:
+            return []
+        folder, count, output = self.new_folder(), len(inputs), self.output
+        sizes = []
+        for index in range(count):
+            table = inputs[index]
+            write_table(folder / f"in/{index}", table)
+            sizes.append(len(table))
+        tasks = min(count, max(self.session.tasks_at_once() * _TASKS_PER_CORE, count // 16))
+
+        def task(number: int) -> str:
+            for index in range(number, count, tasks):
+                if not (folder / f"in/{index}").exists():
+                    raise SparkMLError(f"An executor cannot see {output}. Choose an output that all machines share.")
+                write_table(folder / f"out/{index}", step(read_table(folder / f"in/{index}")))
+            return ""
+
+        def done() -> int:
+            return sum(sizes[int(name)] for name in (folder / "out").names() if name.isdigit())
+
+        self.finish(title, self.session.start(task, tasks, f"sparkml: {title}"), sum(sizes), done)
+        results = [read_table(folder / f"out/{index}") for index in range(count)]
+        folder.delete()
+        return results
+
+    def finish(self, title: str, job: Job, total: int, done: Callable[[], int]) -> Any:
+        try:
+            with counting(title, total) as show:
+                while not job.wait(0.5):
+                    show(done())
+        finally:
+            job.cancel()
+        if job.error:
+            raise SparkMLError(f"{title} failed, and nothing was published. Run it again to go on.\n{job.error}")
+        return job.result

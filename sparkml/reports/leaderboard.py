@@ -1,0 +1,66 @@
+"""A search, as lines and tables for a terminal."""
+
+from __future__ import annotations
+
+import json
+import time
+from collections.abc import Iterable
+from typing import Any
+
+from rich import box
+from rich.console import Group, RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from sparkml.messages import plural
+from sparkml.reports.progress import bar, duration
+from sparkml.search.state import SearchState, TrialState
+
+_COLOURS = {"complete": "green", "running": "cyan", "diverged": "yellow", "failed": "red", "timed_out": "red"}
+
+
+def short(value: Any) -> str:
+    if isinstance(value, float):
+        return f"{value:.4g}"
+    return value if isinstance(value, str) and value.isprintable() else json.dumps(value)
+
+
+def _params(trial: TrialState, names: Iterable[str]) -> str:
+    return " ".join(f"{name}={short(trial.params[name])}" for name in names if name in trial.params)
+
+
+def ending_line(trial: TrialState, varying: list[str]) -> str:
+    outcome = trial.error or f"{trial.goal.metric} {trial.score:.5g} in {plural(trial.epochs, 'epoch')}"
+    params = _params(trial, varying)
+    return f"{trial.name} {trial.state}: {outcome}" + (f" ({params})" if params else "")
+
+
+def counts_line(state: SearchState) -> str:
+    return ", ".join(f"{count} {name}" for name, count in state.counts().items()) or "no trial has started"
+
+
+def progress_line(state: SearchState) -> str:
+    ranked = state.ranked()
+    best = f" The best {state.goal.metric} is {ranked[0].score:.5g}." if ranked else ""
+    return f"Of {plural(state.settings['trials'], 'trial')}: {counts_line(state)}.{best}"
+
+
+def table(state: SearchState, trials: Iterable[TrialState]) -> Table:
+    """Users' text goes in as Text, which is never read as markup."""
+    varying = state.settings["varying"]
+    result = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, collapse_padding=True)
+    for title in ("trial", "state", state.goal.metric, "epochs", *varying):
+        result.add_column(Text(title), justify="left" if title == "state" else "right", overflow="fold")
+    for trial in trials:
+        score = "" if trial.score is None else f"{trial.score:.5g}"
+        params = (short(trial.params[name]) if name in trial.params else "" for name in varying)
+        state_text = Text(trial.state, _COLOURS.get(trial.state, ""))
+        result.add_row(str(trial.number), state_text, score, str(trial.epochs), *map(Text, params))
+    return result
+
+
+def live(state: SearchState, started: float) -> RenderableType:
+    ended, total = sum(trial.is_final for trial in state.trials), state.settings["trials"]
+    shown = state.ranked()[:3] + [trial for trial in state.trials if trial.state == "running"][:12]
+    progress = bar("Searching", ended, total, f"{ended} of {total} trials, {duration(time.monotonic() - started)}")
+    return Group(progress, table(state, shown) if shown else Text("Starting slots..."))

@@ -1,0 +1,1 @@
+"""What a search tries, what it stops, and its record. None of it knows of Spark."""

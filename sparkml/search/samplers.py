@@ -1,0 +1,89 @@
+"""Samplers choose each new trial's params."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from itertools import chain
+from typing import Any, Protocol
+
+from sparkml.search.space import Params, Space, canonical
+from sparkml.search.state import TrialState
+
+NAMES = ("tpe", "random", "grid")
+IsNew = Callable[[Params], bool]
+
+
+class Sampler(Protocol):
+    """Runs on the driver, on one thread, without I/O. It keeps nothing that `trials` cannot give it again."""
+
+    def propose(self, trials: list[TrialState], is_new: IsNew) -> Params | None:
+        """The params of trial number `len(trials)`, or None if the search has no more to try.
+
+        It repeats a point only when it finds no new one.
+        """
+
+
+def random_points(space: Space, seed: int, number: int) -> Iterator[Params]:
+    """Where new points are scarce, the draws are followed by the whole grid, so that none is overlooked."""
+    draws = (space.draw(f"{seed}:{number}:{attempt}") for attempt in range(64 if space.varying else 1))
+    return chain(draws, space.grid() if space.is_finite else ())
+
+
+class RandomSampler:
+    def __init__(self, space: Space, seed: int) -> None:
+        self._space, self._seed = space, seed
+        self._used_up = False
+
+    def propose(self, trials: list[TrialState], is_new: IsNew) -> Params:
+        if not self._used_up:
+            for params in random_points(self._space, self._seed, len(trials)):
+                if is_new(params):
+                    return params
+            self._used_up = True
+        return next(random_points(self._space, self._seed, len(trials)))
+
+
+class GridSampler:
+    def __init__(self, space: Space) -> None:
+        self._points = space.grid()
+        self._head = next(self._points, None)
+
+    def propose(self, trials: list[TrialState], is_new: IsNew) -> Params | None:
+        while self._head is not None and not is_new(self._head):
+            self._head = next(self._points, None)
+        return self._head
+
+
+class Points:
+    """Hands out the sampler's points, and never one that a running trial has."""
+
+    def __init__(self, sampler: Any, space: Space, seed: int, budget: int) -> None:
+        self._sampler: Sampler
+        if sampler == "grid":
+            self._sampler = GridSampler(space)
+        elif sampler == "random" or not space.varying:
+            self._sampler = RandomSampler(space, seed)
+        else:
+            from sparkml.search.optuna_sampler import OptunaSampler
+
+            self._sampler = OptunaSampler(sampler, space, seed, budget, RandomSampler(space, seed))
+        # With one point there is nothing to search, and the trials are meant as repeats under different seeds.
+        self._repeats_are_meant = not space.varying
+        self._latest: dict[str, TrialState] = {}
+        self._known = 0
+        self._held: Params | None = None
+        self.used_up = False
+
+    def next(self, trials: list[TrialState]) -> Params | None:
+        """None if the points are used up, or the next one has to wait for its twin to end."""
+        self._latest.update((canonical(trial.params), trial) for trial in trials[self._known :])
+        self._known = len(trials)
+        params, self._held = self._held, None
+        if params is None:
+            params = self._sampler.propose(trials, lambda point: canonical(point) not in self._latest)
+        if params is None:
+            self.used_up = True
+        elif (twin := self._latest.get(canonical(params))) and not twin.is_final and not self._repeats_are_meant:
+            self._held = params
+            return None
+        return params

@@ -1,0 +1,218 @@
+"""The search space: which values each param may take."""
+
+from __future__ import annotations
+
+import json
+import math
+import numbers
+import random
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from sparkml.errors import UsageError, did_you_mean
+
+Params = dict[str, Any]
+When = Mapping[str, Any] | None
+
+
+def canonical(value: Any) -> str:
+    """Equal for equal JSON values alone: Python would take 1 for True."""
+    return json.dumps(value, sort_keys=True)
+
+
+def json_value(value: Any) -> Any:
+    """The value as a trial will get it. NumPy's numbers become Python's, and tuples become lists."""
+
+    def plain(other: Any) -> Any:
+        if hasattr(other, "tolist"):
+            return other.tolist()
+        raise TypeError(other)
+
+    try:
+        return json.loads(json.dumps(value, default=plain, allow_nan=False))
+    except (TypeError, ValueError):
+        raise UsageError(
+            f"{value!r} is not a JSON value. Use finite numbers, text, True, False, None, and lists or dicts of "
+            "them. For an object, search over its name and look it up in the trainer."
+        ) from None
+
+
+@dataclass(frozen=True)
+class Dimension:
+    kind: str  # uniform, loguniform, integer or choice
+    values: tuple[Any, ...]  # the choices, or the two ends
+    when: dict[str, list[Any]] = field(default_factory=dict)
+
+    def __repr__(self) -> str:
+        inside = repr(list(self.values)) if self.kind == "choice" else ", ".join(map(repr, self.values))
+        return f"{self.kind}({inside}{f', when={self.when}' if self.when else ''})"
+
+    @property
+    def is_continuous(self) -> bool:
+        return self.kind in ("uniform", "loguniform")
+
+    @property
+    def options(self) -> Sequence[Any]:
+        """Every value of a dimension that is not continuous."""
+        return self.values if self.kind == "choice" else range(self.values[0], self.values[1] + 1)
+
+    @property
+    def varies(self) -> bool:
+        return self.is_continuous or len(self.options) > 1
+
+    def applies(self, params: Params) -> bool:
+        return all(
+            name in params and canonical(params[name]) in map(canonical, wanted) for name, wanted in self.when.items()
+        )
+
+    def holds(self, value: Any) -> bool:
+        if self.kind == "choice":
+            return canonical(value) in map(canonical, self.values)
+        kinds = (int, float) if self.is_continuous else (int,)
+        return type(value) in kinds and self.values[0] <= value <= self.values[1]
+
+    def draw(self, rng: random.Random) -> Any:
+        if not self.is_continuous:
+            return self.options[int(rng.random() * len(self.options))]
+        return self.at(rng.random())
+
+    def at(self, position: float) -> float:
+        """The value at a position from 0 to 1 along a continuous dimension."""
+        low, high = self.values
+        value = low * (high / low) ** position if self.kind == "loguniform" else low + (high - low) * position
+        return min(max(value, low), high)
+
+
+def _conditions(when: When) -> dict[str, list[Any]]:
+    if when is None:
+        return {}
+    if not isinstance(when, Mapping):
+        raise UsageError(f"when should map a param to its values, like {{'depth': [3, 4]}}, but is {when!r}.")
+    listed = {name: list(each) if isinstance(each, list | tuple | range) else [each] for name, each in when.items()}
+    return json_value(listed)
+
+
+def _between(kind: str, low: Any, high: Any, when: When) -> Dimension:
+    whole = kind == "integer"
+    for end in (low, high):
+        valid = isinstance(end, numbers.Integral if whole else numbers.Real) and not isinstance(end, bool)
+        if not valid or not math.isfinite(end):
+            raise UsageError(f"{kind} needs two {'whole' if whole else 'finite'} numbers, but got {end!r}.")
+    if low > high or (low == high and not whole):
+        raise UsageError(f"{kind} needs its low end first, and below its high end, but got {low} and {high}.")
+    if kind == "loguniform" and low <= 0:
+        raise UsageError(f"loguniform needs ends above 0, such as 1e-4 and 1e-1, but got {low}.")
+    return Dimension(kind, (int(low), int(high)) if whole else (float(low), float(high)), _conditions(when))
+
+
+def uniform(low: float, high: float, *, when: When = None) -> Dimension:
+    """A number between two ends. With `when`, the param exists only where other params have the given values."""
+    return _between("uniform", low, high, when)
+
+
+def loguniform(low: float, high: float, *, when: When = None) -> Dimension:
+    """A number between two ends, with every order of magnitude as likely as the next."""
+    return _between("loguniform", low, high, when)
+
+
+def integer(low: int, high: int, *, when: When = None) -> Dimension:
+    """A whole number. Both ends are included."""
+    return _between("integer", low, high, when)
+
+
+def choice(*values: Any, when: When = None) -> Dimension:
+    """One of several JSON values, given as one list or as several arguments."""
+    if len(values) == 1 and (isinstance(values[0], list | tuple | range) or getattr(values[0], "ndim", False)):
+        values = tuple(values[0])
+    if not values:
+        raise UsageError("A choice needs at least one value. For an empty list as the value, use constant([]).")
+    plain, seen = json_value(values), set()
+    for value in plain:
+        if canonical(value) in seen:
+            raise UsageError(
+                f"A list is a choice, and {plain} has {value!r} twice. For it as one value, use constant({plain})."
+            )
+        seen.add(canonical(value))
+    return Dimension("choice", tuple(plain), _conditions(when))
+
+
+def constant(value: Any, *, when: When = None) -> Dimension:
+    """The same value in every trial. Only a list needs it, since any other plain value is a constant already."""
+    return Dimension("choice", (json_value(value),), _conditions(when))
+
+
+class Space:
+    """`dimensions` are ordered so that each comes after those that its `when` names."""
+
+    def __init__(self, given: Mapping[str, Any]) -> None:
+        if not isinstance(given, Mapping):
+            raise UsageError(f"space should map each param's name to its values, but is {given!r}.")
+        pending: dict[str, Dimension] = {}
+        for name, value in given.items():
+            try:
+                if not isinstance(name, str) or not name:
+                    raise UsageError("A param's name should be text.")
+                is_choice = isinstance(value, list | range)
+                pending[name] = value if isinstance(value, Dimension) else (choice if is_choice else constant)(value)
+            except UsageError as error:
+                raise UsageError(f"space[{name!r}]: {error}", (name,)) from None
+        _check_conditions(pending)
+        self.dimensions: dict[str, Dimension] = {}
+        while pending:
+            ready = next((name for name, each in pending.items() if each.when.keys() <= self.dimensions.keys()), None)
+            if ready is None:
+                raise UsageError(f"The `when` conditions of {', '.join(pending)} go round in a circle.")
+            self.dimensions[ready] = pending.pop(ready)
+
+    def describe(self) -> dict[str, str]:
+        return {name: repr(dimension) for name, dimension in self.dimensions.items()}
+
+    @property
+    def is_finite(self) -> bool:
+        return not any(dimension.is_continuous for dimension in self.dimensions.values())
+
+    @property
+    def varying(self) -> list[str]:
+        return [name for name, dimension in self.dimensions.items() if dimension.varies]
+
+    def draw(self, seed: object, fixed: Mapping[str, Any] | None = None) -> Params:
+        """Each param has a generator of its own, so the order in which they were written changes nothing."""
+        params: Params = {}
+        for name, dimension in self.dimensions.items():
+            if dimension.applies(params):
+                known = fixed is not None and name in fixed
+                params[name] = fixed[name] if fixed and known else dimension.draw(random.Random(f"{seed}:{name}"))
+        return params
+
+    def holds(self, params: Params) -> bool:
+        active = {name: each for name, each in self.dimensions.items() if each.applies(params)}
+        return active.keys() == params.keys() and all(each.holds(params[name]) for name, each in active.items())
+
+    def grid(self) -> Iterator[Params]:
+        """Every point of a finite space, made as they are asked for."""
+
+        def extend(params: Params, rest: list[tuple[str, Dimension]]) -> Iterator[Params]:
+            if not rest:
+                yield params
+            elif rest[0][1].applies(params):
+                for value in rest[0][1].options:
+                    yield from extend({**params, rest[0][0]: value}, rest[1:])
+            else:
+                yield from extend(params, rest[1:])
+
+        return extend({}, list(self.dimensions.items()))
+
+
+def _check_conditions(dimensions: dict[str, Dimension]) -> None:
+    for name, dimension in dimensions.items():
+        for parent, wanted in dimension.when.items():
+            if parent not in dimensions:
+                fault = f"which is not in the space. {did_you_mean(parent, dimensions, 'The params are')}"
+            elif dimensions[parent].is_continuous:
+                fault = "which is continuous. Make it a choice or an integer."
+            elif not wanted or not all(map(dimensions[parent].holds, wanted)):
+                fault = f"being one of {wanted}, but that is {dimensions[parent]}."
+            else:
+                continue
+            raise UsageError(f"space[{name!r}] depends on {parent!r}, {fault}", (name,))

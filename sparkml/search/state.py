@@ -1,0 +1,239 @@
+"""What a journal's records add up to. The driver, the progress display, MLflow and `open_search` all use this."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+from sparkml.errors import SparkMLError, check_format_version
+from sparkml.search.journal import JournalReader, Record
+from sparkml.search.space import Params
+from sparkml.storage import Location
+
+FORMAT_VERSION = 1
+FINAL_STATES = ("complete", "stopped", "diverged", "failed", "timed_out")
+USABLE_STATES = ("complete", "stopped")
+Metrics = dict[str, float]
+
+
+def trial_name(number: int) -> str:
+    return f"trial-{number:03}"
+
+
+def trial_folder(number: int) -> str:
+    """Relative to the search's folder, like every path in a journal."""
+    return f"trials/{trial_name(number)}"
+
+
+def log_path(number: int, attempt: int) -> str:
+    return f"{trial_folder(number)}/attempt-{attempt}.log"
+
+
+def stored_metrics(metrics: Metrics) -> dict[str, float | str]:
+    """JSON has no NaN and no infinity, so those are stored as text."""
+    return {name: value if math.isfinite(value) else str(value) for name, value in metrics.items()}
+
+
+def _floats(stored: dict[str, float | str]) -> Metrics:
+    return {name: float(value) for name, value in stored.items()}
+
+
+@dataclass
+class Goal:
+    metric: str = ""
+    mode: str = "min"
+
+    def loss(self, metrics: Metrics) -> float | None:
+        """The metric, turned so that lower is better. None where it is absent or not finite."""
+        value = metrics.get(self.metric, math.nan)
+        return self.turn(value) if math.isfinite(value) else None
+
+    def turn(self, value: float) -> float:
+        """From score to loss, or back."""
+        return value if self.mode == "min" else -value
+
+
+@dataclass(eq=False)
+class TrialState:
+    number: int
+    params: Params
+    seed: int
+    goal: Goal
+    state: str = "waiting"
+    attempts: int = 0
+    losses: int = 0  # attempts in a row that were lost with their slot before a new checkpoint
+    told_to_stop: bool = False
+    history: dict[int, Metrics] = field(default_factory=dict)  # by epoch
+    times: dict[int, float] = field(default_factory=dict)
+    returned: Metrics = field(default_factory=dict)
+    checkpoints: dict[int, str] = field(default_factory=dict)
+    model: str | None = None
+    error: str | None = None
+    traceback: str | None = None
+    place: dict[str, Any] = field(default_factory=dict)  # the host, cores and GPUs of its latest attempt
+    started: float | None = None
+    ended: float | None = None
+    revision: int = 0  # the latest record about it
+    loss: float | None = None
+    best_epoch: int | None = None
+
+    @property
+    def name(self) -> str:
+        return trial_name(self.number)
+
+    @property
+    def is_final(self) -> bool:
+        return self.state in FINAL_STATES
+
+    @property
+    def is_usable(self) -> bool:
+        return self.state in USABLE_STATES and self.loss is not None
+
+    @property
+    def epochs(self) -> int:
+        return max(self.history, default=0)
+
+    @property
+    def score(self) -> float | None:
+        return None if self.loss is None else self.goal.turn(self.loss)
+
+    @property
+    def metrics(self) -> Metrics:
+        """Those of its best epoch, with whatever else the trainer returned."""
+        best = self.history.get(self.best_epoch or self.epochs, {})
+        return best | self.returned if self.goal.loss(self.returned) == self.loss else self.returned | best
+
+    def curve(self) -> dict[int, float]:
+        """The loss of each epoch that has one."""
+        losses = {epoch: self.goal.loss(metrics) for epoch, metrics in self.history.items()}
+        return {epoch: loss for epoch, loss in losses.items() if loss is not None}
+
+    def best_checkpoint_epoch(self) -> int | None:
+        curve = self.curve()
+        scored = [epoch for epoch in self.checkpoints if epoch in curve]
+        return min(scored, key=curve.__getitem__) if scored else max(self.checkpoints, default=None)
+
+    def rescore(self) -> None:
+        curve = self.curve()
+        self.best_epoch = min(curve, key=curve.__getitem__, default=None)
+        losses = (curve.get(self.best_epoch or 0), self.goal.loss(self.returned))
+        self.loss = min((loss for loss in losses if loss is not None), default=None)
+
+    def rewind(self, epoch: int) -> None:
+        """Forgets what came after an epoch, because it will be done again."""
+        for by_epoch in (self.history, self.times, self.checkpoints):
+            for later in [each for each in by_epoch if each > epoch]:
+                del by_epoch[later]
+        self.rescore()
+
+
+class SearchState:
+    def __init__(self) -> None:
+        self.id = ""
+        self.goal = Goal()
+        self.trials: list[TrialState] = []
+        self.settings: dict[str, Any] = {}  # of the latest call of `tune`
+        self.outcome: str | None = None  # how that call ended: finished, interrupted or failed
+        self.reason: str | None = None
+        self.started = self.updated = 0.0
+        self.revision = 0
+
+    @classmethod
+    def read(cls, folder: Location) -> SearchState:
+        state = cls()
+        if not (folder.exists() and state.apply_all(JournalReader(folder).read()).settings):
+            found = "it has no journal" if folder.exists() else "there is no such folder"
+            raise SparkMLError(f"{folder} is not a search: {found}. Give the `output` of a call of tune.")
+        return state
+
+    def ranked(self) -> list[TrialState]:
+        """The trials that can be best, best first."""
+        return sorted((trial for trial in self.trials if trial.is_usable), key=lambda trial: trial.loss or 0.0)
+
+    def counts(self) -> dict[str, int]:
+        counts = Counter(trial.state for trial in self.trials)
+        return {state: counts[state] for state in (*FINAL_STATES, "running", "waiting") if counts[state]}
+
+    def apply_all(self, records: Iterable[Record]) -> SearchState:
+        for record in records:
+            self.apply(record)
+        return self
+
+    def apply(self, record: Record) -> None:
+        self.updated, self.revision = record["time"], record["n"]
+        if "trial" not in record:
+            getattr(self, f"_on_{record['type']}")(record)
+            return
+        if record["type"] == "created":
+            self.trials.append(TrialState(record["trial"], record["params"], record["seed"], self.goal))
+        trial = self.trials[record["trial"]]
+        trial.revision = record["n"]
+        if record["type"] != "created":
+            getattr(self, f"_on_{record['type']}")(trial, record)
+
+    def _on_search(self, record: Record) -> None:
+        check_format_version("This search's journal", record["format_version"], FORMAT_VERSION)
+        self.id, self.started = record["id"], record["time"]
+
+    def _on_opened(self, record: Record) -> None:
+        self.settings, self.outcome, self.reason = record["settings"], None, None
+        self.goal.metric, self.goal.mode = self.settings["metric"], self.settings["mode"]
+        self._suspend(record)
+        for trial in self.trials:
+            trial.rescore()
+
+    def _on_closed(self, record: Record) -> None:
+        self.outcome, self.reason = record["outcome"], record["reason"]
+        self._suspend(record)
+
+    def _suspend(self, record: Record) -> None:
+        for trial in self.trials:
+            if trial.state == "running":
+                trial.state, trial.revision = "waiting", record["n"]
+
+    def _on_started(self, trial: TrialState, record: Record) -> None:
+        trial.state, trial.attempts, trial.place = "running", record["attempt"], record["place"]
+        trial.started = trial.started or record["time"]
+        trial.rewind(record["after_epoch"])
+
+    def _on_reported(self, trial: TrialState, record: Record) -> None:
+        epoch = record["epoch"]
+        is_new = epoch not in trial.history
+        trial.history.setdefault(epoch, {}).update(_floats(record["metrics"]))
+        trial.times[epoch] = record["time"]
+        if record.get("checkpoint"):
+            trial.checkpoints[epoch], trial.losses = record["checkpoint"], 0
+        loss = self.goal.loss(trial.history[epoch])
+        if not is_new or (loss is not None and trial.loss is None):
+            trial.rescore()
+        elif loss is not None and trial.loss is not None and loss < trial.loss:
+            trial.loss, trial.best_epoch = loss, epoch
+
+    def _on_stopping(self, trial: TrialState, record: Record) -> None:
+        trial.told_to_stop = True
+
+    def _on_lost(self, trial: TrialState, record: Record) -> None:
+        trial.state = "waiting"
+        trial.losses += 1
+
+    def _on_ended(self, trial: TrialState, record: Record) -> None:
+        trial.state, trial.ended = record["state"], record["time"]
+        trial.error, trial.traceback, trial.model = record.get("error"), record.get("traceback"), record.get("model")
+        trial.returned = _floats(record.get("returned", {}))
+        if trial.returned and not trial.history:
+            trial.history[1], trial.times[1] = trial.returned, record["time"]
+        trial.rescore()
+
+
+def read_log(search: Location, trial: TrialState) -> str:
+    parts = []
+    for attempt in range(1, trial.attempts + 1):
+        if trial.attempts > 1:
+            parts.append(f"--- attempt {attempt} ---\n")
+        with suppress(FileNotFoundError):
+            parts.append((search / log_path(trial.number, attempt)).read().decode(errors="replace"))
+    return "".join(parts)

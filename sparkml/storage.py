@@ -1,0 +1,288 @@
+"""Files and folders, local or behind a URI. Every stored thing is read and written through `Location`."""
+
+from __future__ import annotations
+
+import errno
+import json
+import os
+import shutil
+import uuid
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, replace
+from functools import cache
+from pathlib import Path
+from typing import IO, Any, NamedTuple, Self
+from urllib.parse import unquote
+
+from sparkml.errors import SparkMLError, UsageError
+
+PathLike = str | os.PathLike[str]
+_SCHEMES = {"s3": "s3", "s3a": "s3", "gs": "gs", "hdfs": "hdfs"}
+
+
+class Entry(NamedTuple):
+    name: str
+    is_folder: bool
+    size: int
+    modified: int  # nanoseconds
+
+
+@dataclass(frozen=True)
+class Location(ABC):
+    """A file or folder. It pickles as its address, so it can travel to executors.
+
+    A missing file raises FileNotFoundError. A missing folder lists as empty. A write appears whole or not at all.
+    """
+
+    path: str
+
+    def __truediv__(self, name: str) -> Self:
+        return replace(self, path=f"{self.path.rstrip('/')}/{name}")
+
+    @property
+    def name(self) -> str:
+        return self.path.rpartition("/")[2]
+
+    @property
+    def parent(self) -> Self:
+        return replace(self, path=self.path.rpartition("/")[0] or "/")
+
+    @abstractmethod
+    def stat(self) -> Entry | None: ...
+
+    @abstractmethod
+    def entries(self) -> list[Entry]: ...
+
+    @abstractmethod
+    def open(self) -> IO[bytes]: ...
+
+    @abstractmethod
+    def _create(self) -> IO[bytes]: ...
+
+    @abstractmethod
+    def move_to(self, target: Location) -> None:
+        """Renames a file within one file system, replacing any file at `target`."""
+
+    @abstractmethod
+    def delete(self) -> None:
+        """Removes a file or a whole folder, if it is there."""
+
+    def exists(self) -> bool:
+        return self.stat() is not None
+
+    def names(self) -> list[str]:
+        return sorted(entry.name for entry in self.entries())
+
+    def read(self) -> bytes:
+        with self.open() as file:
+            return file.read()
+
+    def read_json(self) -> Any:
+        return json.loads(self.read())
+
+    @property
+    def _writes_whole(self) -> bool:
+        return False
+
+    @contextmanager
+    def writer(self, *, durable: bool = False) -> Iterator[IO[bytes]]:
+        """`durable` also waits for the disk, so that the file survives a power cut."""
+        draft = self.parent / f".{uuid.uuid4().hex[:12]}.part"
+        try:
+            with draft._create() as file:
+                yield file
+                if durable and isinstance(self, Local):
+                    file.flush()
+                    os.fsync(file.fileno())
+            draft.move_to(self)
+        except BaseException:
+            with suppress(OSError):
+                draft.delete()
+            raise
+
+    def write(self, data: bytes, *, durable: bool = False) -> None:
+        with self._create() if self._writes_whole else self.writer(durable=durable) as file:
+            file.write(data)
+
+    def write_json(self, value: Any, *, durable: bool = False, indent: int | None = None) -> None:
+        self.write(json.dumps(value, indent=indent).encode(), durable=durable)
+
+    def copy_to(self, target: Location) -> None:
+        """Copies a file or a whole folder, between any two file systems."""
+        entry = self.stat()
+        if entry and entry.is_folder:
+            for name in self.names():
+                (self / name).copy_to(target / name)
+        else:
+            with self.open() as source, target._create() as copy:
+                shutil.copyfileobj(source, copy, 1 << 20)
+
+    def fetch(self, scratch: Path) -> Path:
+        """A local path with this content, for reading. It is a copy at `scratch` only if it has to be."""
+        self.copy_to(Local(str(scratch)))
+        return scratch
+
+
+@dataclass(frozen=True)
+class Local(Location):
+    """Goes through `os`, not pyarrow.fs, which has no fsync and cannot list names that are not UTF-8."""
+
+    def __str__(self) -> str:
+        return self.path
+
+    def stat(self) -> Entry | None:
+        try:
+            found = os.stat(self.path)
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        return Entry(self.name, os.path.isdir(self.path), found.st_size, found.st_mtime_ns)
+
+    def names(self) -> list[str]:
+        try:
+            return sorted(os.listdir(self.path))
+        except FileNotFoundError:
+            return []
+
+    def entries(self) -> list[Entry]:
+        entries = []
+        with suppress(FileNotFoundError), os.scandir(self.path) as listing:
+            for item in listing:
+                try:
+                    found = item.stat()
+                    entries.append(Entry(item.name, item.is_dir(), found.st_size, found.st_mtime_ns))
+                except OSError:
+                    if item.is_symlink():  # a broken link is listed, so that whoever opens it can say so
+                        entries.append(Entry(item.name, False, 0, 0))
+        return entries
+
+    def open(self) -> IO[bytes]:
+        return open(self.path, "rb")
+
+    def _create(self) -> IO[bytes]:
+        try:
+            return open(self.path, "wb")
+        except FileNotFoundError:
+            os.makedirs(self.parent.path, exist_ok=True)
+            return open(self.path, "wb")
+
+    def move_to(self, target: Location) -> None:
+        os.replace(self.path, target.path)
+
+    def delete(self) -> None:
+        if os.path.isdir(self.path) and not os.path.islink(self.path):
+            shutil.rmtree(self.path, ignore_errors=True)
+        else:
+            with suppress(FileNotFoundError):
+                os.unlink(self.path)
+
+    def fetch(self, scratch: Path) -> Path:
+        return Path(self.path)
+
+
+@cache
+def _connect(uri: str, process: int) -> Any:
+    """Keyed by process, because a client's connections do not survive a fork."""
+    from pyarrow import fs
+
+    return fs.FileSystem.from_uri(uri)[0]
+
+
+@dataclass(frozen=True)
+class Remote(Location):
+    scheme: str
+    authority: str = field(repr=False)  # may hold credentials, as may the query
+    query: str = field(repr=False)
+
+    def __str__(self) -> str:
+        return f"{self.scheme}://{self._host}{self.path}"
+
+    @property
+    def _host(self) -> str:
+        return self.authority.rpartition("@")[2]
+
+    @property
+    def _writes_whole(self) -> bool:
+        return self.scheme in ("s3", "gs")
+
+    @property
+    def _key(self) -> str:
+        return (self._host + self.path).rstrip("/") if self._writes_whole else self.path
+
+    @property
+    def _fs(self) -> Any:
+        return _connect(f"{self.scheme}://{self.authority}/" + (self.query and f"?{self.query}"), os.getpid())
+
+    @staticmethod
+    def _entry(info: Any) -> Entry:
+        return Entry(info.base_name, not info.is_file, info.size or 0, info.mtime_ns or 0)
+
+    def stat(self) -> Entry | None:
+        info = self._fs.get_file_info(self._key)
+        return None if info.type.name == "NotFound" else self._entry(info)
+
+    def entries(self) -> list[Entry]:
+        from pyarrow import fs
+
+        return [self._entry(info) for info in self._fs.get_file_info(fs.FileSelector(self._key, allow_not_found=True))]
+
+    def open(self) -> IO[bytes]:
+        return self._fs.open_input_file(self._key)
+
+    def _create(self) -> IO[bytes]:
+        if not self._writes_whole:
+            self._fs.create_dir(self.parent._key)
+        return self._fs.open_output_stream(self._key, compression=None)
+
+    def move_to(self, target: Location) -> None:
+        assert isinstance(target, Remote)
+        self._fs.move(self._key, target._key)
+
+    def delete(self) -> None:
+        if entry := self.stat():
+            with suppress(FileNotFoundError):
+                (self._fs.delete_dir if entry.is_folder else self._fs.delete_file)(self._key)
+
+
+def locate(path: PathLike | Location) -> Location:
+    """Reads a path as users give it. A bare path is local, and is made absolute here."""
+    if isinstance(path, Location):
+        return path
+    if not isinstance(path, str | os.PathLike) or not os.fspath(path):
+        raise UsageError(f"Expected a path or a URI, but got {path!r}.")
+    text = os.fspath(path)
+    if text.startswith("file:/"):
+        return Local(os.path.abspath("/" + unquote(text.removeprefix("file:").removeprefix("//localhost")).lstrip("/")))
+    scheme, is_uri, rest = text.partition("://")
+    if not is_uri:
+        return Local(os.path.abspath(os.path.expanduser(text)))
+    if scheme not in _SCHEMES:
+        raise UsageError(f"{scheme}:// is not supported. Use a local path, or one of: file, {', '.join(_SCHEMES)}.")
+    rest, _, query = rest.partition("?")
+    authority, _, below = rest.partition("/")
+    return Remote("/" + below.strip("/"), _SCHEMES[scheme], authority, query)
+
+
+def require_vacant(folder: Location, ours: set[str], what: str) -> None:
+    """Refuses to build `what` among somebody else's files. A folder with one of the names in `ours` is ours."""
+    entry = folder.stat()
+    if entry and not entry.is_folder:
+        raise SparkMLError(f"{folder} is a file, and {what} needs a folder. Choose another output.")
+    names = set(folder.names())
+    others = sorted(name for name in names if not name.startswith("."))
+    if others and not names & ours:
+        raise SparkMLError(
+            f"{folder} is not {what}, and already holds other files, such as {others[0]}. "
+            "Choose a new or empty folder as the output."
+        )
+
+
+@contextmanager
+def stopping_plainly(folder: Location, way_on: str) -> Iterator[None]:
+    """Turns a full disk, or any other fault of storage, into an error that says what to do."""
+    try:
+        yield
+    except OSError as error:
+        cause = "The disk is full; free some space" if error.errno in (errno.ENOSPC, errno.EDQUOT) else "Storage failed"
+        raise SparkMLError(f"Stopped working on {folder}. {cause} ({error}). {way_on}") from error

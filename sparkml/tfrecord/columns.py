@@ -1,0 +1,34 @@
+"""How the values of an Arrow column become features."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import pyarrow as pa
+
+from sparkml.tfrecord.example import BYTES, FLOAT, INT
+
+
+def is_list(kind: pa.DataType) -> bool:
+    return pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind)
+
+
+def feature_kind(kind: pa.DataType) -> str | None:
+    """The kind of feature that holds values of this type, or lists of them. None if there is none."""
+    kind = kind.value_type if is_list(kind) else kind
+    if pa.types.is_integer(kind) or pa.types.is_boolean(kind) or pa.types.is_null(kind):
+        return INT
+    if pa.types.is_floating(kind):
+        return FLOAT
+    texts = (pa.types.is_string, pa.types.is_large_string, pa.types.is_binary, pa.types.is_large_binary)
+    return BYTES if any(test(kind) for test in texts) else None
+
+
+def feature_column(column: pa.ChunkedArray | pa.Array) -> tuple[str, list[list[Any] | None]]:
+    """The kind of feature, and for each row its list of values, or None where the feature is absent."""
+    kind = feature_kind(column.type)
+    assert kind is not None
+    stored = {BYTES: pa.large_binary(), FLOAT: pa.float64(), INT: pa.int64()}[kind]
+    if is_list(column.type):
+        return kind, column.cast(pa.large_list(stored)).to_pylist()
+    return kind, [None if value is None else [value] for value in column.cast(stored).to_pylist()]

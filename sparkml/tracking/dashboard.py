@@ -1,0 +1,77 @@
+"""Serves MLflow's dashboard on loopback."""
+
+from __future__ import annotations
+
+import os
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+import webbrowser
+from contextlib import suppress
+
+from sparkml.errors import SparkMLError
+from sparkml.search.state import SearchState
+from sparkml.storage import locate
+from sparkml.tracking import store
+
+_HOST = "127.0.0.1"
+
+
+def _is_taken(port: int) -> bool:
+    with socket.socket() as probe:
+        probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        try:
+            probe.bind((_HOST, port))
+        except OSError:
+            return True
+    return False
+
+
+def _answers(port: int) -> bool:
+    with socket.socket() as probe:
+        return probe.connect_ex((_HOST, port)) == 0
+
+
+def serve(search: str | None, tracking_uri: str | None, port: int | None, browser: bool) -> None:
+    """Returns when the server ends, and stops the server when interrupted."""
+    link = store.read_link(locate(search), SearchState.read(locate(search)).id) if search else {}
+    uri = store.check_uri(tracking_uri) if tracking_uri else link.get("tracking_uri") or store.choose_uri(None)
+    page = f"/#/experiments/{link['experiment_id']}/runs" if link else "/#/experiments"
+
+    def announce(address: str) -> None:
+        print(f"The dashboard is at {address}{page}", flush=True)
+        # Without a display, `webbrowser` would start a text browser in this terminal.
+        if browser and (sys.platform != "linux" or {"DISPLAY", "WAYLAND_DISPLAY"} & os.environ.keys()):
+            webbrowser.open(address + page)
+
+    if uri.startswith(("http://", "https://")):
+        return announce(store.without_secrets(uri).replace("***@", "").rstrip("/"))
+    if (database := store.sqlite_path(uri)) and not os.path.exists(database):
+        raise SparkMLError(f"There is no MLflow store at {database}. Name a search's folder, or pass --tracking-uri.")
+    if port and _is_taken(port):
+        raise SparkMLError(f"Port {port} is in use. Choose another with --port.")
+    port = port or next(each for each in range(5000, 65536) if not _is_taken(each))
+    # The store goes by the environment, where other users of the machine cannot read its password.
+    settings = {"MLFLOW_DISABLE_TELEMETRY": "true", "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
+    environment = {**settings, **os.environ, "MLFLOW_BACKEND_STORE_URI": uri}
+    command = [sys.executable, "-m", "mlflow", "server", "--host", _HOST, "--port", str(port), "--workers", "1"]
+    with tempfile.TemporaryFile() as output:
+        server = subprocess.Popen(command, env=environment, stdout=output, stderr=output, start_new_session=True)
+        try:
+            print("Starting MLflow. Press Ctrl-C to stop it.", file=sys.stderr)
+            while server.poll() is None and not _answers(port):
+                time.sleep(0.2)
+            if server.poll() is None:
+                announce(f"http://{_HOST}:{port}")
+            if server.wait():
+                output.seek(0)
+                raise SparkMLError(
+                    f"MLflow stopped:\n{store.without_secrets(output.read()[-1500:].decode(errors='replace'))}"
+                )
+        finally:
+            with suppress(ProcessLookupError):
+                os.killpg(server.pid, signal.SIGTERM)
+            server.wait()

@@ -1,0 +1,84 @@
+"""The process that follows a journal into MLflow.
+
+It is a process and not a thread, so that MLflow's imports and queries never hold the driver's GIL, and so that it
+can still close the runs when the driver is killed. It takes one job on standard input, and makes a last pass when
+that closes. It reports on standard output, a JSON object a line.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import pickle
+import select
+import sys
+import time
+from contextlib import ExitStack, suppress
+from typing import Any
+
+from sparkml.cluster.lease import Lease
+from sparkml.errors import SparkMLError
+from sparkml.search.journal import JournalReader
+from sparkml.search.state import SearchState
+from sparkml.storage import Location
+from sparkml.tracking.store import without_secrets
+
+_PASS_SECONDS = 1.0
+_LONGEST_RETRY_SECONDS = 15.0
+_LAST_TRIES_SECONDS = 10.0
+
+
+class _Follower:
+    def __init__(self, folder: Location, uri: str, reports: int) -> None:
+        self._folder, self._uri, self._reports = folder, uri, reports
+        self._reader, self._state = JournalReader(folder), SearchState()
+        self._mirror: Any = None
+        self._stack = ExitStack()
+        self._has_turn = False
+
+    def _say(self, **report: Any) -> None:
+        with suppress(OSError):  # the driver is gone
+            os.write(self._reports, json.dumps(report).encode() + b"\n")
+
+    def run(self) -> None:
+        pause = 0.0
+        with self._stack:
+            while not select.select([sys.stdin], [], [], pause)[0]:
+                synced = self._pass(read=True, abandoned=False)
+                pause = _PASS_SECONDS if synced else min(_LONGEST_RETRY_SECONDS, max(pause, 0.5) * 2)
+            # Read once more and no further: the next driver may already be writing, and has a follower of its own.
+            abandoned = sys.stdin.buffer.read() != b"driver lives"
+            deadline, read = time.monotonic() + _LAST_TRIES_SECONDS, True
+            while not self._pass(read=read, abandoned=abandoned) and time.monotonic() < deadline:
+                read = False
+                time.sleep(1)
+
+    def _pass(self, *, read: bool, abandoned: bool) -> bool:
+        from sparkml.tracking.mirror import Mirror
+
+        try:
+            if read:
+                self._state.apply_all(self._reader.read())
+            if not self._has_turn:  # two followers at once would each create the same runs
+                self._stack.enter_context(Lease(self._folder / ".tracking"))
+                self._has_turn = True
+            self._mirror = self._mirror or Mirror(self._folder, self._state, self._uri)
+            self._mirror.sync(abandoned, lambda left: self._say(left=left))
+        except Exception as error:
+            self._mirror = None
+            words = str(error) if isinstance(error, SparkMLError) else f"{type(error).__name__}: {error}"
+            self._say(error=without_secrets(" ".join(words.split()))[:400], busy=not self._has_turn)
+            return False
+        self._say(synced=self._state.revision)
+        return True
+
+
+def main() -> None:
+    reports = os.dup(1)
+    os.dup2(2, 1)  # MLflow prints links
+    import sparkml.tracking.mirror  # noqa: F401  (slow, so it is done while the driver starts Spark)
+
+    with suppress(EOFError), open(0, "rb", buffering=0, closefd=False) as jobs:
+        folder, uri = pickle.load(jobs)
+        _Follower(folder, uri, reports).run()
+    os._exit(0)  # MLflow's own threads may be waiting on a server that is down

@@ -1,0 +1,196 @@
+"""Brings MLflow into line with a journal. It compares before it writes, so every point arrives once."""
+
+from __future__ import annotations
+
+import json
+import os
+import tempfile
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from mlflow import MlflowClient
+from mlflow.entities import Dataset, DatasetInput, InputTag, Metric, Param, RunTag, ViewType
+from mlflow.exceptions import MlflowException
+
+from sparkml.errors import SparkMLError
+from sparkml.search.state import SearchState, TrialState, read_log
+from sparkml.storage import Location
+from sparkml.tracking import runs, store
+from sparkml.tracking.runs import REVISION_TAG, SEARCH_TAG, TRIAL_TAG, Run
+
+DEFAULT_EXPERIMENT = "sparkml"
+_PARENT = "parent"
+_MODEL_TAG = "sparkml.model_of"
+
+
+@dataclass
+class _Known:
+    """What MLflow is known to hold of one run."""
+
+    id: str
+    status: str
+    tags: dict[str, str]
+    params: set[str] = field(default_factory=set)
+    unread: set[str] = field(default_factory=set)  # metrics whose history has not been fetched
+    points: set[tuple[str, int, str]] = field(default_factory=set)
+    has_input: bool = False
+    deleted: bool = False
+
+
+def _point(key: str, step: int, value: float) -> tuple[str, int, str]:
+    return key, step, repr(float(value) + 0.0)  # as text, NaN equals itself
+
+
+class Mirror:
+    """After any error, throw it away and make another: that one starts by asking MLflow what it has."""
+
+    def __init__(self, folder: Location, state: SearchState, uri: str) -> None:
+        self._folder, self._state, self._uri = folder, state, uri
+        if database := store.sqlite_path(uri):
+            os.makedirs(os.path.dirname(database), exist_ok=True)
+        self._client = MlflowClient(uri)
+        self._experiment = self._find_experiment()
+        self._known: dict[str, _Known] = {}
+        self._settled: dict[int, int] = {}  # the revision of each ended trial that is wholly in MLflow
+        self._linked = False
+        page = None
+        while page is None or page.token:
+            query = f"tags.`{SEARCH_TAG}` = '{state.id}'"
+            page = self._client.search_runs([self._experiment], query, ViewType.ALL, page_token=page and page.token)
+            for run in page:
+                self._known[run.data.tags.get(TRIAL_TAG, _PARENT)] = _Known(
+                    run.info.run_id,
+                    run.info.status,
+                    dict(run.data.tags),
+                    set(run.data.params),
+                    set(run.data.metrics),
+                    has_input=bool(run.inputs and run.inputs.dataset_inputs),
+                    deleted=run.info.lifecycle_stage != "active",
+                )
+
+    def _find_experiment(self) -> str:
+        link = store.read_link(self._folder, self._state.id)
+        name = self._state.settings["experiment"]
+        # A search stays with its parent run. Otherwise `mlflow.set_experiment` speaks through these variables.
+        known = link.get("experiment_id") if link.get("tracking_uri") == store.without_secrets(self._uri) else None
+        for experiment_id in filter(None, (known, None if name else os.environ.get("MLFLOW_EXPERIMENT_ID"))):
+            try:
+                if self._client.get_experiment(experiment_id).lifecycle_stage == "active":
+                    return experiment_id
+            except MlflowException as error:
+                if error.error_code != "RESOURCE_DOES_NOT_EXIST":
+                    raise
+        name = name or os.environ.get("MLFLOW_EXPERIMENT_NAME") or DEFAULT_EXPERIMENT
+        if found := self._client.get_experiment_by_name(name):
+            if found.lifecycle_stage != "active":
+                raise SparkMLError(f"The MLflow experiment {name!r} is deleted. Restore it, or name another.")
+            return found.experiment_id
+        # Beside the database, and not wherever this process happens to run.
+        database = store.sqlite_path(self._uri)
+        artifacts = Path(database).parent.joinpath("mlruns", runs.clean_key(name)).as_uri() if database else None
+        # Without this tag the dashboard opens on its pages for language models.
+        return self._client.create_experiment(name, artifacts, {"mlflow.experimentKind": "custom_model_development"})
+
+    def sync(self, abandoned: bool, progress: Callable[[int], None]) -> None:
+        """`progress` is told how many trials are left."""
+        state = self._state
+        parent = runs.parent_run(state, abandoned)
+        known = self._ensure(_PARENT, parent, {})
+        if not self._linked:
+            link = {"search": state.id, "run_id": known.id, "experiment_id": self._experiment}
+            (self._folder / store.LINK).write_json({**link, "tracking_uri": store.without_secrets(self._uri)}, indent=1)
+            self._linked = True
+        behind = [
+            trial for trial in state.trials if trial.attempts and self._settled.get(trial.number) != trial.revision
+        ]
+        for done, trial in enumerate(behind, 1):
+            self._sync_trial(trial, known.id, abandoned)
+            progress(len(behind) - done)
+        self._update(known, parent, lambda: self._log_best(known))
+
+    def _sync_trial(self, trial: TrialState, parent_id: str, abandoned: bool) -> None:
+        run = runs.trial_run(self._state, trial, abandoned)
+        known = self._ensure(str(trial.number), run, {TRIAL_TAG: str(trial.number), "mlflow.parentRunId": parent_id})
+
+        def log_files() -> None:
+            self._client.log_text(known.id, read_log(self._folder, trial), "trial.log")
+            if any(len(text) == runs.LONGEST_PARAM for text in run.params.values()):
+                self._client.log_dict(known.id, trial.params, "params.json")
+
+        self._update(known, run, log_files)
+        if trial.is_final:
+            self._settled[trial.number] = trial.revision
+            known.unread, known.points = {key for key, _, _ in known.points} | known.unread, set()
+
+    def _ensure(self, key: str, run: Run, identity: dict[str, str]) -> _Known:
+        if key not in self._known:
+            tags = {
+                SEARCH_TAG: self._state.id,
+                "mlflow.source.name": "sparkml tune",
+                "mlflow.source.type": "JOB",
+                **identity,
+            }
+            created = self._client.create_run(self._experiment, int(run.started * 1000), tags, run.name)
+            self._known[key] = _Known(created.info.run_id, "RUNNING", tags)
+        return self._known[key]
+
+    def _update(self, known: _Known, run: Run, log_files: Callable[[], None]) -> None:
+        """The revision and the status go last, so a run that shows both is whole."""
+        if known.deleted or (known.tags.get(REVISION_TAG) == run.revision and known.status == run.status):
+            return
+        client = self._client
+        while known.unread:
+            history = client.get_metric_history(known.id, known.unread.pop())
+            known.points.update(_point(metric.key, metric.step, metric.value) for metric in history)
+        if not known.has_input and (data := self._state.settings["data"]):
+            client.log_inputs(known.id, [_dataset_input(data)])
+            known.has_input = True
+        if run.status != "RUNNING":
+            log_files()
+        for stale in [key for key in known.tags if key.startswith(("best.", "sparkml.error")) and key not in run.tags]:
+            client.delete_tag(known.id, stale)
+            del known.tags[stale]
+
+        points = [point for point in run.points if _point(*point[:3]) not in known.points]
+        params = [Param(key, text) for key, text in run.params.items() if key not in known.params]
+        tags = {
+            key: text for key, text in (run.tags | {REVISION_TAG: run.revision}).items() if known.tags.get(key) != text
+        }
+        metrics = [Metric(key, value, int(at * 1000), step) for key, step, value, at in points]
+        if len(metrics) + len(params) + len(tags) > 100:  # too many to be sure of one request, and so of their order
+            client.log_batch(known.id, metrics, params)
+            metrics, params = [], []
+        client.log_batch(known.id, metrics, params, [RunTag(key, text) for key, text in tags.items()])
+        known.points.update(_point(*point[:3]) for point in points)
+        known.params.update(run.params)
+        known.tags |= tags
+        if run.status == "RUNNING" != known.status:
+            client.update_run(known.id, "RUNNING")
+        elif run.status != "RUNNING":
+            client.set_terminated(known.id, run.status, int(run.ended * 1000))
+        known.status = run.status
+
+    def _log_best(self, parent: _Known) -> None:
+        ranked = self._state.ranked()
+        if not ranked or parent.tags.get(_MODEL_TAG) == ranked[0].name:
+            return
+        best = ranked[0]
+        stored = best.model or best.checkpoints.get(best.best_checkpoint_epoch() or 0)
+        summary = {"trial": best.number, "metric": self._state.goal.metric, "score": best.score, "params": best.params}
+        self._client.log_dict(parent.id, summary, "best.json")
+        if stored and (self._folder / stored).exists():
+            with tempfile.TemporaryDirectory(prefix="sparkml-model-") as scratch:
+                local = (self._folder / stored).fetch(Path(scratch))
+                self._client.log_artifacts(parent.id, str(local), "model" if best.model else "checkpoint")
+        self._client.set_tag(parent.id, _MODEL_TAG, best.name)
+        parent.tags[_MODEL_TAG] = best.name
+
+
+def _dataset_input(data: dict[str, Any]) -> DatasetInput:
+    name, source = data["path"].rpartition("/")[2], json.dumps({"uri": data["path"]})
+    profile = json.dumps({"num_rows": sum(data["counts"].values()), **data["counts"]})
+    kind = data["path"].partition("://")[0] if "://" in data["path"] else "local"
+    dataset = Dataset(name, data["fingerprint"][:8], kind, source, profile=profile)
+    return DatasetInput(dataset, [InputTag("mlflow.data.context", "training")])

@@ -1,0 +1,138 @@
+"""What the MLflow runs of a search should look like, worked out from the journal alone."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import math
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from sparkml.search.state import SearchState, TrialState
+
+SEARCH_TAG, TRIAL_TAG, REVISION_TAG = "sparkml.search", "sparkml.trial", "sparkml.revision"
+LONGEST_PARAM = 6000
+_LONGEST_TAG = 5000
+
+# A stopped trial ended well, and can be the best. MLflow draws KILLED as a failure.
+_TRIAL_STATUS = {"complete": "FINISHED", "stopped": "FINISHED", "failed": "FAILED", "diverged": "FAILED"}
+_SEARCH_STATUS = {"finished": "FINISHED", "failed": "FAILED"}
+
+
+@dataclass(frozen=True)
+class Run:
+    name: str
+    status: str
+    revision: str  # changes whenever anything else here does
+    started: float
+    ended: float
+    params: dict[str, str]
+    tags: dict[str, str]
+    points: list[tuple[str, int, float, float]]  # key, step, value and time
+
+
+def clean_key(name: str) -> str:
+    """A name that MLflow accepts. One that had to be changed gets a digest, so that no two become one."""
+    key = re.sub(r"[^\w\-. :/]", "_", name)[:200]
+    if any(part in ("", ".", "..") for part in key.split("/")) or key.startswith(".."):
+        key = re.sub(r"[./]", "_", key)
+    return key if key == name and name else f"{key}_{hashlib.sha256(name.encode(errors='replace')).hexdigest()[:4]}"
+
+
+def as_text(value: Any) -> str:
+    return json.dumps(value) if isinstance(value, list | dict) else str(value)
+
+
+def _texts(values: dict[str, Any], longest: int) -> dict[str, str]:
+    return {clean_key(name): as_text(value)[:longest] for name, value in values.items() if value is not None}
+
+
+def _points(values: Iterable[tuple[str, int, float, float]]) -> list[tuple[str, int, float, float]]:
+    # MLflow stores infinity as the largest float, which would sort a diverged trial to the top.
+    return [
+        (clean_key(name), step, value if math.isfinite(value) else math.nan, at) for name, step, value, at in values
+    ]
+
+
+def trial_run(search: SearchState, trial: TrialState, abandoned: bool) -> Run:
+    """`abandoned` means that the driver is gone without a word."""
+    suspended = abandoned or search.outcome is not None
+    state = trial.state if trial.is_final else "interrupted" if suspended else "running"
+    points = [
+        (name, epoch, value, trial.times[epoch]) for epoch, row in trial.history.items() for name, value in row.items()
+    ]
+    ended = trial.ended or search.updated
+    last = trial.history.get(trial.epochs, {})
+    points += [(name, trial.epochs, value, ended) for name, value in trial.returned.items() if name not in last]
+    if trial.is_usable and trial.score is not None:
+        points.append((f"best_{search.goal.metric}", trial.best_epoch or trial.epochs, trial.score, ended))
+    tags = {
+        "sparkml.state": state,
+        "sparkml.error": trial.error,
+        "sparkml.attempts": trial.attempts,
+        "sparkml.seed": trial.seed,
+        "sparkml.host": trial.place.get("host"),
+        "sparkml.gpus": ",".join(trial.place.get("gpus", [])) or None,
+    }
+    return Run(
+        name=trial.name,
+        status="RUNNING" if state == "running" else _TRIAL_STATUS.get(state, "KILLED"),
+        revision=f"{trial.revision} {state}",
+        started=trial.started or search.updated,
+        ended=ended,
+        params=_texts({name: as_text(value) for name, value in trial.params.items()}, LONGEST_PARAM),
+        tags=_texts(tags, _LONGEST_TAG),
+        points=_points(points),
+    )
+
+
+def parent_run(search: SearchState, abandoned: bool) -> Run:
+    """The best params are tags: MLflow's params can never change, and a longer search may find better ones."""
+    settings, ranked = search.settings, search.ranked()
+    outcome = search.outcome or ("interrupted" if abandoned else "running")
+    tags: dict[str, Any] = {"sparkml.state": outcome, "sparkml.error": search.reason}
+    tags |= {f"sparkml.{key}": settings[key] for key in ("trials", "epochs", "sampler", "scheduler")}
+    if ranked:
+        tags |= {"best.trial": ranked[0].name, "best.score": ranked[0].score}
+        tags |= {f"best.params.{name}": as_text(value) for name, value in ranked[0].params.items()}
+    tags["mlflow.note.content"] = _summary(search, ranked)
+
+    points, best = [], math.inf
+    ended = sorted((trial for trial in search.trials if trial.is_final), key=lambda trial: trial.revision)
+    for step, trial in enumerate(ended, 1):
+        if trial.is_usable and trial.loss is not None:
+            best = min(best, trial.loss)
+            points.append((f"best_{search.goal.metric}", step, search.goal.turn(best), trial.ended or 0.0))
+    params = {key: settings[key] for key in ("trainer", "metric", "mode")}
+    params |= {f"space.{name}": text for name, text in settings["space"].items()}
+    return Run(
+        name=settings["name"],
+        status="RUNNING" if outcome == "running" else _SEARCH_STATUS.get(outcome, "KILLED"),
+        revision=f"{len(ended)} {outcome} {search.revision if search.outcome else ''}",
+        started=search.started,
+        ended=search.updated,
+        params=_texts(params, LONGEST_PARAM),
+        tags=_texts(tags, _LONGEST_TAG),
+        points=_points(points),
+    )
+
+
+def _code(value: Any) -> str:
+    """Users' text, shown as it is in Markdown."""
+    text = " ".join(as_text(value).split())[:200]
+    fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
+    return f"{fence} {text} {fence}"
+
+
+def _summary(search: SearchState, ranked: list[TrialState]) -> str:
+    counts = ", ".join(f"{count} {state}" for state, count in search.counts().items())
+    if not ranked:
+        return f"No result yet. Trials: {counts or 'none'}."
+    best = ranked[0]
+    lines = [
+        f"The best is **{best.name}**, with {_code(search.goal.metric)} **{best.score:.5g}**. Trials: {counts}.",
+        "",
+    ]
+    return "\n".join(lines + [f"- {_code(name)}: {_code(value)}" for name, value in best.params.items()])

@@ -1,0 +1,95 @@
+"""The driver's handle on the process that writes to MLflow. Nothing here waits for MLflow until the search is over."""
+
+from __future__ import annotations
+
+import json
+import os
+import pickle
+import shlex
+import subprocess
+import sys
+import threading
+import time
+from contextlib import suppress
+
+from sparkml.messages import log, plural
+from sparkml.storage import Location
+from sparkml.tracking.store import without_secrets
+
+# The follower retries by itself, after asking what arrived. MLflow's blind retries could create a run twice.
+_SETTINGS = {"MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0", "MLFLOW_ENABLE_ASYNC_LOGGING": "false"}
+_DEFAULTS = {"MLFLOW_HTTP_REQUEST_TIMEOUT": "20", "MLFLOW_DISABLE_TELEMETRY": "true"}
+_SILENCE_SECONDS = 600.0  # a large model may take this long to upload
+
+
+class Tracker:
+    def __init__(self) -> None:
+        start = f"import sys; sys.path[:] = {sys.path!r}; from sparkml.tracking.follower import main; main()"
+        self._process = subprocess.Popen(
+            [sys.executable, "-c", start],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            env={**_DEFAULTS, **os.environ, **_SETTINGS},
+            start_new_session=True,  # Ctrl-C is for the driver; this process still has runs to close
+        )
+        self._listener = threading.Thread(target=self._listen, name="sparkml-tracker", daemon=True)
+        self._following: tuple[Location, str] | None = None
+        self._error: str | None = "its process ended before it wrote anything"
+        self._left, self._heard, self._warned = 0, time.monotonic(), False
+
+    def follow(self, folder: Location, uri: str) -> None:
+        self._following = folder, uri
+        self._write(pickle.dumps(self._following))
+        self._listener.start()
+
+    def _write(self, data: bytes, *, last: bool = False) -> None:
+        assert self._process.stdin
+        with suppress(OSError, ValueError):
+            self._process.stdin.write(data)
+            self._process.stdin.flush()
+            if last:
+                self._process.stdin.close()
+
+    def _listen(self) -> None:
+        assert self._process.stdout and self._following
+        for line in self._process.stdout:
+            report, self._heard = json.loads(line), time.monotonic()
+            self._left = report.get("left", self._left)
+            if "synced" in report:
+                if self._warned:
+                    log.info("MLflow is back, and has caught up.")
+                self._error, self._warned = None, False
+            elif "error" in report:
+                self._error = report["error"]
+                if not self._warned and not report["busy"]:
+                    self._warned = True
+                    where = without_secrets(self._following[1])
+                    log.warning(
+                        f"Cannot write to MLflow at {where}. The search goes on, and loses nothing. {self._error}"
+                    )
+
+    def finish(self, *, driver_lives: bool = False) -> str | None:
+        """Waits for the last pass. Returns what went wrong, if MLflow is still behind."""
+        assert self._following
+        self._write(b"driver lives" if driver_lives else b"", last=True)
+        self._heard = note_at = time.monotonic()
+        while self._listener.is_alive() and time.monotonic() - self._heard < _SILENCE_SECONDS:
+            self._listener.join(0.5)
+            if time.monotonic() - note_at > 10:
+                note_at = time.monotonic()
+                log.info(f"Waiting for MLflow, which is {plural(self._left, 'trial')} behind.")
+        died = self._listener.is_alive() or self._process.wait() != 0
+        if error := "its process hung or was killed" if died else self._error:
+            log.warning(f"MLflow is behind. To catch up, run: sparkml sync {shlex.quote(str(self._following[0]))}")
+        return error
+
+    def close(self) -> None:
+        self._process.kill()
+        self._process.wait()
+        if self._listener.is_alive():
+            self._listener.join()
+        for pipe in (self._process.stdin, self._process.stdout):
+            with suppress(OSError):
+                assert pipe
+                pipe.close()

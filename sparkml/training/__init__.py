@@ -1,0 +1,1 @@
+"""What runs inside a trial's process. TensorFlow is imported there and nowhere else."""

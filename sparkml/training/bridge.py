@@ -1,0 +1,75 @@
+"""Puts Google's own Estimator, whose last release was 2.15, back into a TensorFlow that has dropped it."""
+
+from __future__ import annotations
+
+import importlib
+import os
+import sys
+from types import ModuleType
+from typing import Any
+
+_API = "tensorflow_estimator.python.estimator.api"
+
+
+def is_enabled() -> bool:
+    return f"{_API}._v2.estimator" in sys.modules
+
+
+def enable_estimator() -> None:
+    """Makes `tf.estimator` and `tf.compat.v1.layers` work in this process, and makes `tf.keras` Keras 2.
+
+    `EstimatorTrainer` does this in every trial. Call it yourself only to use those names outside a trial.
+    """
+    if is_enabled():
+        return
+    was_loaded = "tensorflow" in sys.modules
+    os.environ["TF_USE_LEGACY_KERAS"] = "1"
+    import tensorflow as tf
+
+    v1: list[Any] = [tf.compat.v1, importlib.import_module("tensorflow.compat.v1")]
+    v2: list[Any] = [tf, tf.compat.v2, importlib.import_module("tensorflow.compat.v2")]
+    if was_loaded:
+        _switch_to_keras_2(v1, v2)
+    _stand_in_for_what_was_removed()
+    for version, holders in (("_v1", v1), ("_v2", v2)):
+        estimator = importlib.import_module(f"{_API}.{version}.estimator")
+        for holder in holders:
+            holder.estimator = sys.modules[f"{holder.__name__}.estimator"] = estimator
+
+
+def _module(name: str, **members: Any) -> ModuleType:
+    module = sys.modules[name] = ModuleType(name)
+    vars(module).update(members)
+    return module
+
+
+def _stand_in_for_what_was_removed() -> None:
+    from tensorflow.python import distribute
+    from tensorflow.python.util import tf_export
+
+    tf_export.ESTIMATOR_API_NAME = "estimator"
+    attributes = type(tf_export.API_ATTRS["tensorflow"])
+    tf_export.API_ATTRS["estimator"] = attributes("_estimator_api_names", "_estimator_api_constants")
+    tf_export.API_ATTRS_V1["estimator"] = attributes("_estimator_api_names_v1", "_estimator_api_constants_v1")
+
+    # One worker needs no coordinator, and asks only these two questions of it.
+    distribute.estimator_training = _module(
+        "tensorflow.python.distribute.estimator_training",
+        init_run_config=lambda config, tf_config: None,
+        should_run_distribute_coordinator=lambda config: False,
+    )
+    # TPUEstimator needs far more of what was removed.
+    _module("tensorflow_estimator._api.v1.estimator.tpu")
+    _module(f"{_API}._v1.estimator.tpu")
+
+
+def _switch_to_keras_2(v1: list[Any], v2: list[Any]) -> None:
+    """TensorFlow read TF_USE_LEGACY_KERAS when it was imported, and has already chosen Keras 3."""
+    for holder in v2:
+        holder.keras = importlib.import_module("tf_keras.api._v2.keras")
+        for name in ("losses", "metrics", "optimizers", "initializers"):
+            setattr(holder, name, getattr(holder.keras, name))
+    for holder in v1:
+        holder.keras = importlib.import_module("tf_keras.api._v1.keras")
+        holder.layers = importlib.import_module("tf_keras.api._v1.keras.__internal__.legacy.layers")
+        holder.nn.rnn_cell = importlib.import_module("tf_keras.api._v1.keras.__internal__.legacy.rnn_cell")

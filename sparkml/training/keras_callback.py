@@ -1,0 +1,52 @@
+"""Ties `model.fit` to a trial. `KerasTrainer` uses the same callback that `trial.callback()` gives."""
+
+from __future__ import annotations
+
+import math
+from functools import cached_property
+from typing import Any
+
+import keras
+
+from sparkml.training import saved
+from sparkml.training.trial import Ended, Trial, scalars
+
+
+class TrialCallback(keras.callbacks.Callback):
+    def __init__(self, trial: Trial, *, needs_metric: bool = False) -> None:
+        super().__init__()
+        self._trial, self._needs_metric = trial, needs_metric
+
+    @cached_property
+    def _custom_objects(self) -> bytes | None:
+        return saved.pickle_custom_objects(self.model)
+
+    def on_train_begin(self, logs: Any = None) -> None:
+        trial = self._trial
+        if trial.checkpoint and not trial._restored and (trial.checkpoint / saved.KERAS_FILE).exists():
+            trial._restored = True
+            self._restore(trial.checkpoint / saved.KERAS_FILE)
+        if trial._phase == "free" and not trial._goes_on():
+            raise Ended  # it was lost after its last checkpoint, and `fit` would run one more epoch
+
+    def _restore(self, path: Any) -> None:
+        model, optimizer = self.model, self.model.optimizer
+        if not model.built:
+            # A model with no Input layer has no weights until it has seen a batch, but its file knows the shape.
+            model.build_from_config(saved.keras_build_config(path))
+        if not optimizer.built:
+            optimizer.build(model.trainable_variables)  # or its state would be skipped without a word
+        model.load_weights(path)
+
+    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
+        trial, metrics = self._trial, scalars(logs or {})
+        if self._needs_metric:
+            trial._require_metric(metrics)
+        folder = trial._scratch / "keras"
+        saved.save_keras(self.model, folder, trial.data, self._custom_objects)
+        trial.report(metrics, checkpoint=folder)
+        if not math.isfinite(loss := metrics.get("loss", 0)):
+            trial._diverge(f"loss is {loss}")
+        if not (trial._goes_on() if trial._phase == "free" else not trial._is_stopped()):
+            self.model.stop_training = True
+            trial._phase = "after" if trial._phase == "free" else trial._phase

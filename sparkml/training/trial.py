@@ -1,0 +1,227 @@
+"""`Trial`, which is all that a trainer is given."""
+
+from __future__ import annotations
+
+import math
+import os
+import threading
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from sparkml.errors import SparkMLError
+from sparkml.search.state import Goal, stored_metrics
+from sparkml.storage import Local, Location
+
+if TYPE_CHECKING:
+    from sparkml.dataset.dataset import Dataset
+
+
+class Ended(BaseException):
+    """Unwinds a trainer that has to end. It is no Exception, so that the trainer's own handlers let it pass."""
+
+
+class StorageFault(BaseException):
+    """The search's folder cannot be written. That is not the trial's fault, and stops the search."""
+
+
+def as_metrics(given: Mapping[Any, Any]) -> dict[str, float]:
+    metrics = {}
+    for name, value in given.items():
+        try:
+            if isinstance(value, str | bytes):
+                raise TypeError
+            metrics[str(name)] = float(value.item() if hasattr(value, "item") else value)
+        except (TypeError, ValueError, RuntimeError):
+            raise SparkMLError(f"The metric {name!r} should be one number, but is {value!r:.80}.") from None
+    return metrics
+
+
+def scalars(given: Mapping[str, Any], prefix: str = "") -> dict[str, float]:
+    """Those of a framework's metrics that are single numbers. Others, such as a score for each class, are left out."""
+    import numpy as np
+
+    arrays = {name: np.asarray(value) for name, value in given.items()}
+    return {
+        prefix + name: float(each.item())
+        for name, each in arrays.items()
+        if each.size == 1 and each.dtype.kind in "biuf"
+    }
+
+
+class Trial:
+    """One point of a search, in the process that trains it.
+
+    Attributes:
+        number: Counts the search's trials from 0.
+        params: The values chosen from the space.
+        seed: Already given to Python, NumPy, TensorFlow and Keras.
+        data: The search's dataset, or None.
+        folder: An empty local folder for this attempt alone. It is deleted afterwards.
+        checkpoint: A local folder to restore from, or None to start afresh.
+        max_epochs: The search's `epochs`.
+        rank, workers: This process's place among those that train the trial.
+    """
+
+    def __init__(
+        self, order: dict[str, Any], slot: Any, search: Location, scratch: Path, goal: Goal, data: Dataset | None
+    ) -> None:
+        self.number: int = order["trial"]
+        self.params: dict[str, Any] = order["params"]
+        self.seed: int = order["seed"]
+        self.data = data
+        self.rank, self.workers = 0, 1
+        self.max_epochs: int = order["epochs"]
+        self.folder = scratch / "work"
+        self.folder.mkdir()
+        self.checkpoint: Path | None = None
+        if order["checkpoint"]:
+            self.checkpoint = scratch / "checkpoint"
+            self.checkpoint.mkdir()
+            (search / order["checkpoint"]).copy_to(Local(str(self.checkpoint)))
+
+        self._order, self._slot, self._search, self._scratch, self._goal = order, slot, search, scratch, goal
+        self._epoch: int = order["after_epoch"]  # the latest that has begun
+        self._phase = "free"  # "looping" inside `epochs`, and "after" once that has run out
+        self._told_to_stop: bool = order["told_to_stop"]
+        self._cut_short = self._shielded = self._restored = False
+        self._diverged: str | None = None
+        self._best_loss: float | None = order["best_loss"]
+        self._best_checkpoint: str | None = order["best_checkpoint"]
+        self._model: str | None = None
+        self._reports = 0
+        self._lock = threading.RLock()
+
+    def __repr__(self) -> str:
+        return f"Trial(number={self.number}, params={self.params})"
+
+    def epochs(self) -> Iterator[int]:
+        """Counts from 1, or from after the last checkpoint. It ends early when the trial is stopped."""
+        try:
+            while self._goes_on():
+                self._epoch, self._phase = self._epoch + 1, "looping"
+                yield self._epoch
+        finally:
+            self._phase = "after"
+
+    def report(
+        self,
+        metrics: Mapping[str, Any] | None = None,
+        /,
+        *,
+        checkpoint: str | os.PathLike[str] | None = None,
+        **more: Any,
+    ) -> None:
+        """Records this epoch's metrics, given by keyword or as a dict. Outside `epochs`, each call is an epoch.
+
+        `checkpoint` is a folder or a file to resume from. It has been copied by the time this returns.
+        """
+        values = as_metrics({**(metrics or {}), **more})
+        with self._lock:
+            if self._phase == "free":
+                if self._is_stopped():
+                    self._cut_short = True
+                    raise Ended
+                self._epoch += 1
+            self._reports += 1
+            with self._shield():
+                stored = self._store(checkpoint, f"checkpoints/{self._label()}") if checkpoint is not None else None
+                loss = self._goal.loss(values)
+                if stored and (self._best_loss is None or (loss is not None and loss < self._best_loss)):
+                    self._best_loss, self._best_checkpoint = loss, stored
+                if not math.isfinite(value := values.get(self._goal.metric, 0)):
+                    self._diverge(f"{self._goal.metric} is {value}")
+                waits = loss is not None and self._epoch in self._order["judged"] and not self._told_to_stop
+                event = {"epoch": max(1, self._epoch), "metrics": stored_metrics(values), "checkpoint": stored}
+                self._slot.send({"type": "reported", "waits": waits, **event})
+                if waits:
+                    self._await_verdict()
+
+    def callback(self) -> Any:
+        """A Keras callback for `model.fit`. It resumes, reports and checkpoints each epoch, and stops when told to."""
+        from sparkml.training.keras_callback import TrialCallback
+
+        return TrialCallback(self)
+
+    def _label(self) -> str:
+        return f"epoch-{self._epoch}-attempt-{self._order['attempt']}-{self._reports}"
+
+    def _store(self, source: str | os.PathLike[str], name: str) -> str:
+        path = Path(source).absolute()
+        if not path.exists():
+            raise SparkMLError(f"The checkpoint {path} does not exist. Write it before you report it.")
+        stored = f"{self._order['folder']}/{name}"
+        target = self._search / stored
+        try:
+            if path.is_dir() and not any(path.iterdir()):
+                (target / ".empty").write(b"")  # object stores have no empty folders
+            Local(str(path)).copy_to(target if path.is_dir() else target / path.name)
+        except FileNotFoundError:
+            raise
+        except OSError as error:
+            raise StorageFault(error) from error
+        return stored
+
+    def _keep_model(self, folder: Path) -> None:
+        with self._shield():
+            (self._search / self._order["folder"] / "model").delete()  # a lost attempt may have left half of one
+            self._model = self._store(folder, "model")
+
+    def _fetch_best(self) -> Path | None:
+        """The checkpoint of the best epoch so far, this attempt's or an earlier one's. Not to be written to."""
+        return (self._search / self._best_checkpoint).fetch(self._scratch / "best") if self._best_checkpoint else None
+
+    def _require_metric(self, metrics: Mapping[str, float]) -> None:
+        """For trainers that report the same names every epoch, and so know after one that the metric is wrong."""
+        if self._goal.metric not in metrics:
+            self.report(metrics)
+            raise Ended
+
+    def _diverge(self, what: str) -> None:
+        self._diverged = self._diverged or f"{what} at epoch {max(1, self._epoch)}."
+
+    def _warn(self, text: str) -> None:
+        print(f"sparkml: {text}")
+        self._slot.send({"type": "warning", "text": text})
+
+    def _goes_on(self) -> bool:
+        if self._epoch >= self.max_epochs:
+            return False
+        self._cut_short = self._is_stopped()
+        return not self._cut_short
+
+    def _is_stopped(self) -> bool:
+        with self._lock, self._shield():
+            while self._slot.poll():
+                self._take_order()
+        return self._told_to_stop or self._diverged is not None
+
+    def _take_order(self) -> dict[str, Any]:
+        order = self._slot.recv()
+        self._told_to_stop = self._told_to_stop or order["type"] == "halt" or order["stop"]
+        return order
+
+    def _await_verdict(self) -> None:
+        """Only for a moment: if the driver is slow, training goes on, and stops when the order comes."""
+        deadline = time.monotonic() + self._order["verdict_wait"]
+        while not self._told_to_stop and self._slot.poll(max(0.0, deadline - time.monotonic())):
+            if self._take_order().get("epoch") == self._epoch:
+                return
+
+    def _halt(self) -> None:
+        """The search is over. Called by a signal, so that the trial ends in mid-epoch."""
+        self._told_to_stop = True
+        if not self._shielded:
+            self._cut_short = True
+            raise Ended
+
+    @contextmanager
+    def _shield(self) -> Iterator[None]:
+        """Keeps a halt from tearing a message or a saved file."""
+        before, self._shielded = self._shielded, True
+        try:
+            yield
+        finally:
+            self._shielded = before

@@ -1,0 +1,1 @@
+"""`tune`: joins a search, the cluster that runs it, its trainer and MLflow."""

@@ -1,0 +1,109 @@
+"""The options of `tune`."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from typing import Any, Literal
+
+from pydantic import Field, ValidationInfo, field_validator
+
+from sparkml.errors import UsageError, did_you_mean
+from sparkml.options import Options
+from sparkml.search import samplers, schedulers
+from sparkml.search.space import Space
+from sparkml.tracking.store import check_uri
+from sparkml.training.estimator_trainer import EstimatorTrainer
+from sparkml.training.keras_trainer import KerasTrainer
+
+
+def _one_of(what: str, given: Any, names: Sequence[str]) -> str:
+    if given not in names:
+        raise UsageError(f"There is no {what} {given!r}. {did_you_mean(given, names)}")
+    return given
+
+
+class TuneOptions(Options):
+    trainer: Any
+    space: Space = Field(default=None, validate_default=True)
+    metric: str = Field(min_length=1)
+    mode: Literal["min", "max"]
+    trials: int = Field(20, ge=1)
+    epochs: int = Field(10, ge=1, le=1_000_000)
+    sampler: Any = "tpe"
+    scheduler: str = "asha"
+    parallel: int | None = Field(None, ge=1)
+    gpus: float | None = Field(None, ge=0)
+    trial_timeout: float | None = Field(None, gt=0)
+    trial_memory: int | None = None
+    seed: int = Field(0, ge=0)
+    resume: Literal["auto", "force"] = "auto"
+    overwrite: bool = False
+    experiment: str | None = Field(None, min_length=1, max_length=250)
+    tracking_uri: str | None = None
+
+    @field_validator("trainer")
+    @classmethod
+    def _check_trainer(cls, trainer: Any) -> Any:
+        if not callable(trainer) or trainer in (KerasTrainer, EstimatorTrainer):
+            raise UsageError(
+                "trainer should be KerasTrainer(build), EstimatorTrainer(model_fn) or a function of a Trial, "
+                f"but is {trainer!r:.80}."
+            )
+        return trainer
+
+    @field_validator("space", mode="before")
+    @classmethod
+    def _read_space(cls, space: Any, info: ValidationInfo) -> Space:
+        if space is None:
+            space = getattr(getattr(info.data.get("trainer"), "_function", None), "space", None)
+        if space is None:
+            raise UsageError("The option 'space' is required. Only the models in sparkml.models have a default one.")
+        return space if isinstance(space, Space) else Space(space)
+
+    @field_validator("sampler")
+    @classmethod
+    def _check_sampler(cls, sampler: Any, info: ValidationInfo) -> Any:
+        if hasattr(sampler, "sample_independent") and not isinstance(sampler, type):
+            return sampler
+        if sampler == "grid" and (space := info.data.get("space")):
+            for name, dimension in space.dimensions.items():
+                if dimension.is_continuous:
+                    raise UsageError(f"A grid needs a list of values for {name!r}, which is {dimension}.")
+        return _one_of("sampler", sampler, samplers.NAMES)
+
+    @field_validator("scheduler")
+    @classmethod
+    def _check_scheduler(cls, scheduler: str) -> str:
+        return _one_of("scheduler", scheduler, schedulers.NAMES)
+
+    @field_validator("gpus")
+    @classmethod
+    def _check_gpus(cls, gpus: float | None) -> float | None:
+        if gpus and not (gpus.is_integer() or 0.01 <= gpus <= 0.5):
+            raise UsageError(f"gpus should be a whole number, or a share of one card from 0.01 to 0.5, but is {gpus}.")
+        return gpus
+
+    @field_validator("trial_memory", mode="before")
+    @classmethod
+    def _read_memory(cls, memory: Any) -> int | None:
+        if memory is None:
+            return None
+        found = re.fullmatch(r"(\d+(?:\.\d+)?)\s*([mg]?)(?:i?b)?", str(memory).strip().lower())
+        size = int(float(found[1]) * {"": 1, "m": 2**20, "g": 2**30}[found[2]]) if found else 0
+        if size < 2**24:
+            raise UsageError(f'trial_memory should be a size such as "512m" or "8g", but is {memory!r}.')
+        return size
+
+    @field_validator("tracking_uri", mode="before")
+    @classmethod
+    def _check_tracking_uri(cls, uri: Any) -> str | None:
+        return None if uri is None else check_uri(str(uri))
+
+    @property
+    def sampler_name(self) -> str:
+        return self.sampler if isinstance(self.sampler, str) else type(self.sampler).__name__
+
+
+def needs_data(trainer: Any) -> bool:
+    return isinstance(trainer, KerasTrainer) or (isinstance(trainer, EstimatorTrainer) and trainer._input_fn is None)
