@@ -1,0 +1,93 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from sparkml import loguniform
+from sparkml.config.document import Document, _scalar
+from sparkml.config.runner import Config
+from sparkml.errors import UsageError
+from tests.helpers import PROJECT, put
+
+CLEAN = """\
+prepare: {source: caf\u00e9, output: 2024, size: 96}
+tune:
+  trainer: {keras: models.py:build}
+  output: runs/a
+  space:
+    lr: {loguniform: [1e-4, 1e-1]}
+    depth: [1, 2]
+    width: {choice: [8, 16], when: {depth: 2}}
+  metric: val_accuracy
+  mode: max
+"""
+
+
+@pytest.fixture(autouse=True)
+def model_file():
+    put("models.py", "import tensorflow\ndef build(params, data): ...")
+
+
+def test_sections_become_the_verbs_arguments():
+    sections = Config(put("a.yaml", CLEAN), ["tune.trials=7", "tune.space.depth=[2, 3]", "prepare.size=8x16"]).sections
+    assert sections["prepare"] == {"source": "caf\u00e9", "output": "2024", "size": (8, 16)}
+    tuning = sections["tune"]
+    assert (tuning["trials"], tuning["space"]["lr"], tuning["space"]["depth"]) == (7, loguniform(1e-4, 0.1), [2, 3])
+    assert tuning["space"]["width"].when == {"depth": [2]}
+
+
+@pytest.mark.parametrize("path", sorted((PROJECT / "conf").glob("*.yaml")), ids=lambda path: path.name)
+def test_the_shipped_configs_are_valid(path):
+    assert list(Config(path).sections) == ["prepare", "tune"]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"])
+def test_a_config_from_a_windows_editor_reads_like_a_clean_one(encoding):
+    saved = CLEAN.replace("mode: ", "mode:\u00a0").replace("\n", " \t\r\n").encode(encoding)
+    assert Document(put("a.yaml", saved)).values == Document(put("b.yaml", CLEAN)).values
+
+
+@given(st.floats(allow_nan=False, allow_infinity=False), st.sampled_from(["{!r}", "{:.17e}", "{:.17E}"]))
+def test_numbers_read_as_people_type_them(number, style):
+    assert _scalar(style.format(number)) == number
+    assert [_scalar(text) for text in ("010", "1:30", "1e3", ".5", "1_000", "2024-01-01")] == [
+        10,
+        "1:30",
+        1000,
+        0.5,
+        1000,
+        "2024-01-01",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("  mode: max", "  mode: max\n  trails: 3", r"a.yaml, line 11: .*'trails'. Did you mean 'trials'\?"),
+        ("tune:", "tunes:", r"line 2: .*Did you mean 'tune'"),
+        ("loguniform", "logunifrom", r"line 6: .*Did you mean 'loguniform'"),
+        ("[1, 2]", "[2, 2]", r"line 7: .*constant"),
+        ("[1, 2]", "1, 2", r"line 7: .*looks like a slip"),
+        (":build", ":biuld", r"line 3: .*Did you mean 'build'"),
+        ("models.py", "model.py", r"line 3: There is no file"),
+        ("size: 96", "size: big", r"line 1: size should be"),
+        ("  mode: max", "", r"line 2: The option 'mode' is required"),
+        ("  mode: max", "  mode: max\n  mode: min", r"line 11: 'mode' is given twice.*line 10"),
+        ("  mode: max", "\tmode: max", r"line 10: .*spaces, not tabs"),
+        ("  mode: max", "  mode: max\n  trials: yes", r"line 11: trials cannot be True"),
+        ("runs/a", "2024", r"line 4: .*output of its own"),
+    ],
+)
+def test_a_mistake_is_named_with_its_file_and_line(old, new, message):
+    with pytest.raises(UsageError, match=message):
+        Config(put("a.yaml", CLEAN.replace(old, new)))
+
+
+def test_a_mistake_in_an_override_is_named():
+    with pytest.raises(UsageError, match=r"In tune.epoch=3: .*Did you mean 'epochs'"):
+        Config(put("a.yaml", CLEAN), ["tune.epoch=3"])
+
+
+def test_aliases_cannot_expand_without_end():
+    levels = "".join(f"k{n + 1}: &k{n + 1} [{f'*k{n}, ' * 9}]\n" for n in range(12))
+    with pytest.raises(UsageError, match="expands to more than"):
+        Document(put("a.yaml", "k0: &k0 [1]\n" + levels))

@@ -1,0 +1,60 @@
+import logging
+import os
+import sys
+
+import pytest
+from hypothesis import settings
+
+import sparkml
+from tests.helpers import write_classes
+
+os.environ.update(
+    MLFLOW_DISABLE_TELEMETRY="true",
+    AWS_EC2_METADATA_DISABLED="true",
+    NO_GCE_CHECK="true",
+    SPARK_LOCAL_IP="127.0.0.1",
+    CUDA_VISIBLE_DEVICES="",
+    PATH=os.path.dirname(sys.executable) + os.pathsep + os.environ["PATH"],
+)
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def tracking_uri(tmp_path_factory):
+    """One MLflow store for all tests, because creating one takes seconds."""
+    os.environ["MLFLOW_TRACKING_URI"] = f"sqlite:///{tmp_path_factory.mktemp('mlflow')}/mlflow.db"
+    return os.environ["MLFLOW_TRACKING_URI"]
+
+
+@pytest.fixture(autouse=True)
+def working_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def spark(tmp_path_factory):
+    from pyspark.sql import SparkSession
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(tmp_path_factory.mktemp("spark"))
+        builder = SparkSession.builder.master("local[2]").config("spark.ui.enabled", "false")
+        session = builder.config("spark.ui.showConsoleProgress", "false").config("spark.log.level", "OFF").getOrCreate()
+    yield session
+    session.stop()
+
+
+@pytest.fixture(scope="session")
+def shapes(spark, tmp_path_factory):
+    """A tiny dataset that any model learns: three classes, each of one noisy colour."""
+    folder = tmp_path_factory.mktemp("shapes")
+    return sparkml.prepare(write_classes(folder / "images", per_class=40), folder / "dataset")
+
+
+@pytest.fixture
+def said(caplog):
+    """What sparkml tells the user."""
+    logger = logging.getLogger("sparkml")
+    logger.addHandler(caplog.handler)
+    yield caplog
+    logger.removeHandler(caplog.handler)

@@ -1,0 +1,51 @@
+import json
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from sparkml.tracking import store
+from sparkml.tracking.runs import clean_key
+from tests.helpers import mlflow_runs, search
+
+
+@given(st.text(max_size=300) | st.text("./a", max_size=6))
+def test_any_name_becomes_one_that_mlflow_takes(name):
+    from mlflow.utils.validation import _validate_metric
+
+    assert _validate_metric(clean_key(name), 1.0, 0, 0) is None
+    assert clean_key("top@5") != clean_key("top=5") != clean_key("top_5") == "top_5"
+
+
+def test_the_store_is_the_given_one_then_mlflows_then_one_here(monkeypatch, tmp_path, tracking_uri):
+    assert store.choose_uri("sqlite:///a.db") == f"sqlite:///{tmp_path}/a.db"
+    assert store.choose_uri(None) == tracking_uri
+    monkeypatch.delenv("MLFLOW_TRACKING_URI")
+    assert store.choose_uri(None) == f"sqlite:///{tmp_path}/mlflow.db"
+    assert store.without_secrets("postgresql://me:p@ss@db/x") == "postgresql://***@db/x"
+
+
+@pytest.mark.slow
+def test_a_search_is_one_parent_with_a_child_for_each_trial(shapes):
+    def train(trial):
+        print("hello from", trial.number)
+        for epoch in trial.epochs():
+            trial.report({"loss": trial.params["x"] / epoch, "top@5": epoch})
+
+    space = {"x": [6, 3], "long": "y" * 7000, "none": None}
+    result = search(train, shapes, space=space, sampler="grid", epochs=3, experiment="it's mine")
+    client, parent, children = mlflow_runs(result)
+    assert client.get_experiment(parent.info.experiment_id).name == "it's mine"
+    assert sorted(children) == ["trial-000", "trial-001"]
+    child = children["trial-000"]
+    assert (child.data.params["x"], child.data.params["none"], child.info.status) == ("6", "None", "FINISHED")
+    history = client.get_metric_history(child.info.run_id, "loss")
+    assert sorted((point.step, point.value) for point in history) == [(1, 6), (2, 3), (3, 2)]
+    assert child.data.metrics == {"loss": 2, "best_loss": 2, clean_key("top@5"): 3}
+    files = Path(client.download_artifacts(child.info.run_id, ""))
+    assert (files / "trial.log").read_text() == "hello from 0\n"
+    assert json.loads((files / "params.json").read_text())["long"] == space["long"]
+    for run in (parent, child):
+        assert json.loads(run.inputs.dataset_inputs[0].dataset.source) == {"uri": shapes.path}
+    assert (parent.data.tags["best.params.x"], parent.data.metrics["best_loss"]) == ("3", 1)

@@ -1,0 +1,70 @@
+import os
+import signal
+
+import pytest
+
+import sparkml
+from tests.helpers import run_python, search
+
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("spark")]
+
+
+def test_the_best_epochs_model_loads_in_a_new_process_with_its_custom_layer(shapes):
+    import keras
+
+    @keras.saving.register_keras_serializable("cell")
+    class Scale(keras.layers.Layer):
+        def call(self, images):
+            return keras.ops.cast(images, "float32") / 255
+
+    def build(params, data):
+        import tensorflow as tf
+
+        assert tf.config.threading.get_intra_op_parallelism_threads() == 1
+        model = keras.Sequential([keras.Input(data.shape), Scale(), keras.layers.Flatten(), keras.layers.Dense(3)])
+        rate = keras.optimizers.schedules.PiecewiseConstantDecay([11], [params["lr"], -1.0])  # epoch 3 wrecks it
+        model.compile(
+            keras.optimizers.SGD(rate), keras.losses.SparseCategoricalCrossentropy(True), metrics=["accuracy"]
+        )
+        return model
+
+    space = {"lr": [0.05, 1e38], "batch_size": 16}
+    result = search(sparkml.KerasTrainer(build), shapes, space=space, sampler="grid", metric="val_loss", epochs=3)
+    assert result.trials["state"].tolist() == ["complete", "diverged"]
+    assert set(result.best.metrics) == {"loss", "accuracy", "val_loss", "val_accuracy"}
+    assert result.best.metrics["val_accuracy"] > 0.9
+    loaded = run_python(
+        f"""
+        import sparkml
+        images, labels = sparkml.open_dataset("{shapes.path}").numpy("validation")
+        print(sparkml.open_search("run").best.load_model().evaluate(images, labels, verbose=0)[0])
+        """
+    )
+    assert float(loaded.stdout) == pytest.approx(result.best.score, rel=1e-4)
+
+
+def test_the_callback_reports_stops_and_resumes_with_the_optimizer(shapes, tmp_path):
+    def train(trial):
+        import keras
+        import psutil
+
+        model = keras.Sequential([keras.layers.Rescaling(1 / 255), keras.layers.Flatten(), keras.layers.Dense(3)])
+        model.compile("adam", keras.losses.SparseCategoricalCrossentropy(True))
+
+        class Witness(keras.callbacks.Callback):
+            def on_epoch_begin(self, epoch, logs):
+                if epoch == 2 and not (tmp_path / "killed").exists():
+                    (tmp_path / "killed").touch()
+                    os.kill(psutil.Process().parent().ppid(), signal.SIGKILL)  # Spark's Python worker
+                    signal.pause()
+
+            def on_epoch_end(self, epoch, logs):
+                logs["steps"] = int(model.optimizer.iterations)
+
+        return model.fit(
+            trial.data.tf("train", batch_size=48), epochs=99, callbacks=[Witness(), trial.callback()], verbose=0
+        )
+
+    result = search(train, shapes, metric="steps", mode="max", trials=1, epochs=4)
+    assert result.trials[["state", "epochs", "attempts", "score"]].values.tolist() == [["complete", 4, 2, 8]]
+    assert result.best.load_model().predict(shapes.numpy("test")[0], verbose=0).shape == (12, 3)
