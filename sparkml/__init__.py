@@ -4,7 +4,7 @@ from importlib import import_module as _import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from sparkml import models
+    from sparkml import models, tfrecord
     from sparkml.dataset.dataset import Dataset, open_dataset
     from sparkml.errors import SparkMLError
     from sparkml.preprocess.prepare import prepare
@@ -34,6 +34,7 @@ __all__ = [
     "open_dataset",
     "open_search",
     "prepare",
+    "tfrecord",
     "tune",
     "uniform",
 ]

@@ -1,10 +1,13 @@
 """The command line: it parses, calls and renders."""
 
+import logging
+import os
 import signal
 import sys
 from collections.abc import Sequence
 
 from sparkml.errors import SparkMLError, UsageError
+from sparkml.messages import log
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -12,6 +15,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     from sparkml.cli.commands import app
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # a scheduler's stop is as clean as Ctrl-C
+    if "--json" in (arguments or ()) and "PYSPARK_GATEWAY_PORT" in os.environ:
+        log.setLevel(logging.ERROR)  # spark-submit merges standard error into standard output
     try:
         app(arguments, prog_name="sparkml")
     except SparkMLError as error:

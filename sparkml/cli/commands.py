@@ -61,13 +61,22 @@ def prepare(
     resize: Annotated[str | None, Option(help="crop (default), pad or stretch.")] = None,
     encoding: Annotated[str | None, Option(help="auto (default), jpeg, png or raw.")] = None,
     splits: Annotated[str | None, Option(help="Default: train=0.8,validation=0.1,test=0.1.")] = None,
+    images: Annotated[str | None, Option(help="The folder that a label table's paths refer to.")] = None,
+    image_column: Annotated[str | None, Option(help="The column with the images or their paths.")] = None,
+    label_column: Annotated[
+        list[str] | None, Option(help="The column with the labels. Repeat it for 0/1 columns.")
+    ] = None,
+    label_kind: Annotated[str | None, Option(help="class, multilabel, number, sequence or none.")] = None,
+    group_by: Annotated[str | None, Option(help="A column whose groups each stay in one split.")] = None,
+    like: Annotated[str | None, Option(help="A dataset whose classes and image settings are taken.")] = None,
+    transform: Annotated[str | None, Option(help="A function for each image, such as steps.py:crop.")] = None,
     max_rejected: Annotated[float | None, Option(help="The share of images that may be bad. Default: 0.05.")] = None,
     seed: Annotated[int | None, Option(help="Decides the splits and the order. Default: 0.")] = None,
     overwrite: Overwrite = False,
     as_json: AsJson = False,
 ) -> None:
     """Turn images into a dataset of shuffled TFRecord shards."""
-    skipped = ("source", "output", "as_json")
+    skipped = ("source", "output", "as_json", "skipped")
     given = {
         key: value for key, value in locals().items() if key not in skipped and value is not None and value is not False
     }
@@ -80,7 +89,9 @@ def prepare(
         flags = [f"prepare.{key}={json.dumps(value)}" for key, value in given.items()]
         _run_config(source, [*(output or []), *flags], "prepare", as_json)
     elif output and len(output) == 1:
-        _show(sparkml.prepare(source, output[0], **given), as_json)
+        from sparkml.config.sections import prepare_arguments
+
+        _show(sparkml.prepare(**prepare_arguments({"source": source, "output": output[0], **given})), as_json)
     else:
         raise UsageError("Give one source and one output, as in: sparkml prepare photos data/flowers")
 
@@ -109,6 +120,14 @@ def inspect(
     from sparkml.cli.render import open_either
 
     _show(open_either(path) if trial is None else sparkml.open_search(path).trial(trial), as_json)
+
+
+@app.command(epilog="Example: sparkml verify data/flowers")
+def verify(path: Annotated[str, Argument(help="A dataset's folder.")], as_json: AsJson = False) -> None:
+    """Check every checksum of a dataset."""
+    from sparkml.cli.render import show_faults
+
+    show_faults(sparkml.open_dataset(path), as_json)
 
 
 @app.command(epilog="Example: sparkml ui runs/flowers")

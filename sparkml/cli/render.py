@@ -46,6 +46,18 @@ def show(result: Any, as_json: bool) -> None:
         printers[type(each)](each, console)
 
 
+def show_faults(data: Dataset, as_json: bool) -> None:
+    from sparkml.dataset.verify import faults
+
+    found = faults(data._folder, data._manifest)
+    if as_json:
+        print(json.dumps({"path": data.path, "ok": not found, "faults": found}, indent=1))
+    if found:
+        raise SparkMLError("\n".join([f"{data.path} has {plural(len(found), 'bad file')}.", *found]))
+    if not as_json:
+        print(f"{_near(data.path)} is sound: {sum(data.counts.values()):,} records, and every checksum holds.")
+
+
 def _status(search: SearchResult) -> str:
     return search._state.outcome or ("running" if lease.is_live(search._folder) else "interrupted")
 

@@ -28,7 +28,7 @@ class Reference:
         return _load, (self.module.name, self.name)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return _load(self.module.name, self.name)(*args, **kwargs)
+        raise TypeError("a Reference is called only after it has been packed and opened")
 
 
 def refer_to(text: object) -> Any:

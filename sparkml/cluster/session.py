@@ -166,6 +166,20 @@ class Session:
         frame = self.spark.range(0, count, 1, count).mapInArrow(run, "outcome string", **more)
         return self.start_action(lambda: [row[0] for row in frame.collect()], title)
 
+    def start_on_rows(self, frame: Any, task: Callable[[Iterator[Any]], str | None], title: str) -> Job:
+        """Runs `task` on the Arrow batches of each partition. The result lists what the tasks returned."""
+        names = frame.columns
+
+        def run(batches: Iterator[Any]) -> Iterator[Any]:
+            import pyarrow as pa
+
+            if outcome := task(batch.rename_columns(names) for batch in batches):
+                yield pa.record_batch([pa.array([outcome])], ["outcome"])
+
+        # mapInArrow takes a dot in a column's name for a field of a struct.
+        outcomes = frame.toDF(*(f"_{at}" for at in range(len(names)))).mapInArrow(run, "outcome string")
+        return self.start_action(lambda: [row[0] for row in outcomes.collect()], title)
+
     def start_action(self, action: Callable[[], Any], title: str) -> Job:
         tag = f"sparkml-{uuid.uuid4().hex}"
 
@@ -187,6 +201,7 @@ class Job:
     def __init__(self, action: Callable[[], Any], cancel: Callable[[], Any]) -> None:
         self.result: Any = None
         self.error: str | None = None
+        self.error_is_ours = False  # a task raised a SparkMLError, which already says what to do
         self._cancel = cancel
         self._ended = threading.Event()
         threading.Thread(target=self._run, args=(action,), name="sparkml-job", daemon=True).start()
@@ -195,13 +210,26 @@ class Job:
         try:
             self.result = action()
         except BaseException as error:
-            self.error = _without_java_stack(error)
+            text = _wording(error)
+            ours = re.search(r"^sparkml\.errors\.\w+: (.*)", text, re.MULTILINE)
+            self.error, self.error_is_ours = ours[1] if ours else _without_java_stack(text), bool(ours)
         finally:
             self._ended.set()
 
     def wait(self, seconds: float = 0) -> bool:
         """Whether the job has ended."""
         return self._ended.wait(seconds)
+
+    def outcome(self, tick: Callable[[], None] = lambda: None, failed: str = "The Spark job failed.") -> Any:
+        """Waits for the result, calling `tick` meanwhile. An interruption cancels the job."""
+        try:
+            while not self.wait(0.5):
+                tick()
+        finally:
+            self.cancel()
+        if self.error:
+            raise SparkMLError(self.error if self.error_is_ours else f"{failed}\n{self.error}")
+        return self.result
 
     def cancel_soon(self) -> None:
         threading.Thread(target=self.cancel, name="sparkml-cancel", daemon=True).start()
@@ -216,13 +244,14 @@ class Job:
             self.wait(0.1)
 
 
-def _without_java_stack(error: BaseException) -> str:
-    try:
-        text = str(error)
-    except Exception:  # wording a Java error needs the JVM
-        text = ""
-    if ours := re.search(r"^sparkml\.errors\.\w+: (.*)", text, re.MULTILINE):
-        return ours[1]
+def _wording(error: BaseException) -> str:
+    with suppress(Exception):  # wording a Java error needs the JVM
+        if text := str(error).strip():
+            return text
+    return f"{type(error).__name__}: the connection to Spark was lost"
+
+
+def _without_java_stack(text: str) -> str:
     text = re.split(r"\n(?:Driver stacktrace|JVM stacktrace)", text)[0]
     lines = [line for line in text.splitlines() if line.strip() and not re.match(r"\s+(at |\.\.\. \d+ more)", line)]
-    return "\n".join(lines[-12:]) or f"{type(error).__name__}: the connection to Spark was lost"
+    return "\n".join(lines[-12:])

@@ -50,9 +50,14 @@ def _check_paths(section: Arguments, required: Iterable[str], optional: Iterable
 
 
 def prepare_arguments(section: Arguments) -> Arguments:
-    require_known(section, ["source", "output", *PrepareOptions.model_fields], "option")
-    _check_paths(section, ("source", "output"))
-    options = PrepareOptions.check({key: section[key] for key in section.keys() - {"source", "output"}})
+    require_known(section, ["source", "output", "like", *PrepareOptions.model_fields], "option")
+    _check_paths(section, ("source", "output"), ("images", "like"))
+    if "transform" in section:
+        with under("transform"):
+            section = section | {"transform": refer_to(section["transform"])}
+    options = PrepareOptions.check(
+        {key: value for key, value in section.items() if key not in ("source", "output", "like")}
+    )
     return section | {key: getattr(options, key) for key in options.model_fields_set}
 
 

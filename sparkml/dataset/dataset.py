@@ -122,6 +122,23 @@ class Dataset:
             arrays.require_whole(self._folder, shard)
         return tfdata.from_shards([self._staged(shard) for shard in shards], self._manifest, count, batch_size, seed)
 
+    def to_spark(self, split: str, *, spark: Any = None) -> Any:
+        """A split as a DataFrame: `id`, `image` and `label` as they are stored, and the source's other columns."""
+        import pyarrow as pa
+
+        from sparkml.cluster.session import Session
+        from sparkml.dataset.arrays import require_whole
+        from sparkml.tfrecord.columns import described_type
+        from sparkml.tfrecord.frames import to_frame
+
+        shards, columns = self._shards(split), {"id": "text", "image": "bytes"}
+        for shard in shards:
+            require_whole(self._folder, shard)
+        if self.label_kind:
+            columns["label"] = {"class": "int", "number": "float"}.get(self.label_kind, "int[]")
+        schema = pa.schema({name: described_type(kind) for name, kind in (columns | self._manifest.columns).items()})
+        return to_frame(Session(spark), [self._folder / shard.name for shard in shards], schema)
+
     def _staged(self, shard: Shard) -> str:
         """TensorFlow reads neither s3 nor hdfs, so it is given a local copy of a remote shard."""
         self._staging = self._staging or tempfile.TemporaryDirectory(prefix="sparkml-shards-")
@@ -136,10 +153,13 @@ class Dataset:
         return shards
 
     def _table(self, name: str) -> pd.DataFrame:
+        return self._arrow_table(name).to_pandas()
+
+    def _arrow_table(self, name: str) -> Any:
         from pyarrow import parquet
 
         with (self._folder / self._manifest.tables[name]).open() as file:
-            return parquet.ParquetFile(file).read().to_pandas()
+            return parquet.ParquetFile(file).read()
 
 
 def open_dataset(path: PathLike) -> Dataset:

@@ -13,8 +13,10 @@ from dataclasses import dataclass, field, replace
 from typing import IO, Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import xxhash
 
+from sparkml.messages import log
 from sparkml.preprocess.formats import HEAD_BYTES, image_format
 from sparkml.preprocess.images import BadImage
 from sparkml.preprocess.workspace import Workspace
@@ -24,6 +26,8 @@ LARGEST_FILE = 512 * 2**20
 TOO_LARGE = f"the file is past the limit of {LARGEST_FILE >> 20} MiB for one image"
 NOT_AN_IMAGE = "not an image in a known format"
 EMPTY = "the file is empty"
+GROUP = "group"  # the column with the value of `group_by`
+IDENTITY = "identity"  # the column to hash for split and order, where ids only say where a row stood
 EXTRA = "column:"  # starts the name of each column that travels from the source into the records
 
 # `path` is relative to the source's root, or to the workspace's temporary folder where `offset` is set.
@@ -51,6 +55,8 @@ class Listing:
     items: pa.Table
     root: Location | None = None
     label_kind: str | None = None
+    classes: list[str] | None = None  # where the source names more than its images have
+    has_columns: bool = False
     ignored: pa.Table = field(default_factory=REASONS.empty_table)
 
 
@@ -86,7 +92,10 @@ def examine_files(files: pa.Table, root: Location, workspace: Workspace) -> pa.T
                 head = file.read(HEAD_BYTES)
                 if not image_format(head):
                     return examine(head)
-                return (None, TOO_LARGE) if size > LARGEST_FILE else examine(head + file.read())
+                if (size or file.seek(0, os.SEEK_END)) > LARGEST_FILE:
+                    return None, TOO_LARGE
+                file.seek(0)
+                return examine(file.read())
         except OSError as error:
             return None, _unreadable(error)
 
@@ -179,3 +188,23 @@ class Reader:
 
 def with_ignored(listing: Listing, *more: pa.Table) -> Listing:
     return replace(listing, ignored=pa.concat_tables([listing.ignored, *more]))
+
+
+def with_labels(listing: Listing, labels: pa.ChunkedArray, kind: str, lacking: str = "it has no label") -> Listing:
+    """An image without a label is rejected, unless its whole split has none, or the whole source."""
+    items = listing.items.drop_columns(["label"] * ("label" in listing.items.column_names))
+    if labels.null_count == len(labels):
+        return replace(listing, items=items, label_kind=None)
+    items = items.append_column("label", labels)
+    if "split" in items.column_names:
+        splits = items["split"]
+        bare = pc.and_(pc.is_valid(splits), pc.invert(pc.is_in(splits, splits.filter(pc.is_valid(labels)).unique())))
+        for name in splits.filter(bare).unique().to_pylist():  # competitions ship their test images like this
+            log.warning(f"No image of the split {name!r} has a label, so that split is left out.")
+        listing = with_ignored(listing, reasons(items["id"].filter(bare), "its split has no labels"))
+        items = items.filter(pc.invert(bare))
+    if kind == "multilabel":
+        column, values = "label", items["label"].fill_null([])
+    else:
+        column, values = "problem", pc.coalesce(items["problem"], pc.if_else(pc.is_null(items["label"]), lacking, None))
+    return replace(listing, items=items.set_column(items.column_names.index(column), column, values), label_kind=kind)

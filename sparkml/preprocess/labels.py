@@ -23,23 +23,32 @@ def in_label_order(names: Iterable[str]) -> list[str]:
     return ordered
 
 
-def number(labels: pa.ChunkedArray, kind: str, known: list[str] | None) -> tuple[pa.Array, list[str]]:
-    """The labels as they are stored, and the classes. `known` are another dataset's classes, to be kept."""
+def number(
+    labels: pa.ChunkedArray, kind: str, named: list[str] | None, known: list[str] | None
+) -> tuple[pa.Array, list[str]]:
+    """The labels as they are stored, and the classes.
+
+    `named` are classes that count even if no image has them. `known` are another dataset's, which are kept.
+    """
     column = labels.combine_chunks()
     if kind == "number":
         return column, []
     names = column if kind == "class" else column.flatten()
     classes = in_label_order(names.unique().to_pylist())
     if known is not None:
-        if unknown := [name for name in classes if name not in set(known)]:
+        if unknown := in_label_order(set(classes) - set(known)):
             raise SparkMLError(
                 f"The source has classes that the `like` dataset lacks: {some(unknown)}. Its classes are "
                 f"{some(known, 12)}. Rename or remove those, or leave `like` out."
             )
         classes = known
+    elif named:
+        classes = in_label_order(named)
     indices = pc.index_in(names, pa.array(classes, pa.string())).cast(pa.int64())
     if kind == "class":
         return indices, classes
+    if kind == "multilabel":
+        indices = indices.take(np.lexsort((indices.to_numpy(), pc.list_parent_indices(column).to_numpy())))
     offsets = np.concatenate([[0], np.cumsum(pc.list_value_length(column).to_numpy())]).astype(np.int32)
     return pa.ListArray.from_arrays(offsets, indices), classes
 

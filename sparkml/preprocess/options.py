@@ -1,7 +1,9 @@
 """The options of `prepare`."""
 
 import math
+import os
 import re
+from collections.abc import Callable
 from typing import Any, Literal
 
 from pydantic import Field, field_validator
@@ -25,6 +27,12 @@ class PrepareOptions(Options):
     resize: Literal["crop", "pad", "stretch"] = "crop"
     encoding: Literal["auto", "jpeg", "png", "raw"] = "auto"
     splits: dict[str, float] = DEFAULT_SPLITS
+    images: str | None = None
+    image_column: str | None = None
+    label_column: list[str] | None = Field(None, min_length=1)
+    label_kind: Literal["class", "multilabel", "number", "sequence", "none"] | None = None
+    group_by: str | None = None
+    transform: Callable[..., Any] | None = None
     max_rejected: float = Field(0.05, ge=0, le=1)
     seed: int = Field(0, ge=0, lt=2**63)
     overwrite: bool = False
@@ -41,6 +49,16 @@ class PrepareOptions(Options):
                 f"size should be a whole number from 1 to {LARGEST_SIZE}, or a height and a width, but is {size!r}."
             )
         return int(sides[0]), int(sides[-1])
+
+    @field_validator("images", mode="before")
+    @classmethod
+    def _read_path(cls, path: Any) -> Any:
+        return os.fspath(path) if isinstance(path, os.PathLike) else path
+
+    @field_validator("label_column", mode="before")
+    @classmethod
+    def _read_columns(cls, columns: Any) -> Any:
+        return [columns] if isinstance(columns, str) else columns
 
     @field_validator("splits", mode="before")
     @classmethod

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,10 +14,8 @@ from sparkml.errors import SparkMLError
 from sparkml.messages import log, plural
 from sparkml.preprocess import images, labels, splits
 from sparkml.preprocess.images import BadImage, Geometry
-from sparkml.preprocess.items import Reader
+from sparkml.preprocess.items import GROUP, IDENTITY, Listing, Reader
 from sparkml.preprocess.options import PrepareOptions, in_split_order, split_name
-
-GROUP = "group"  # the item column that holds the value of `group_by`
 
 _SAMPLE = 200
 _LARGEST_OWN_SIZE, _FALLBACK_SIZE = 256, 224
@@ -38,19 +35,23 @@ class Plan:
 
 
 def make_plan(
-    items: pa.Table, label_kind: str | None, options: PrepareOptions, reader: Reader, transform: Any = None
+    listing: Listing, options: PrepareOptions, reader: Reader, transform: Any, like: list[str] | None
 ) -> Plan:
-    """`items` are the good ones."""
-    items = items.sort_by("id")
+    """Plans the listing's good items. `like` are the classes of another dataset, to be kept."""
+    items, kind = listing.items, listing.label_kind
+    identity = IDENTITY if IDENTITY in items.column_names else "id"
+    rows = pc.sort_indices(items[identity])
+    items = items.take(rows.filter(pc.is_null(items["problem"]).take(rows).combine_chunks()))
     classes: list[str] = []
     numbered = pa.nulls(len(items), pa.int64())
-    if label_kind:
-        numbered, classes = labels.number(items["label"], label_kind, None)
-    names, chosen = _choose_splits(items, labels.strata(numbered, label_kind), options)
-    items = items.drop_columns([name for name in ("label", "split", "problem", GROUP) if name in items.column_names])
+    if kind:
+        numbered, classes = labels.number(items["label"], kind, listing.classes, like)
+    hashes = splits.stable_hashes(items[identity], options.seed, "split")
+    names, chosen = _choose_splits(items, labels.strata(numbered, kind), hashes, options)
+    order = np.argsort(splits.stable_hashes(items[identity], options.seed, "order"), kind="stable")
+    items = items.drop_columns(list({"label", "split", "problem", GROUP, IDENTITY} & set(items.column_names)))
     items = items.append_column("label", numbered).append_column("split", pa.array(names).take(chosen))
 
-    order = np.argsort(splits.stable_hashes(items["id"], options.seed, "order"), kind="stable")
     geometry = _geometry(items.take(order[:_SAMPLE]), options, reader, transform)
     raw_bytes = geometry.height * geometry.width * geometry.channels
     encoding: str = options.encoding
@@ -76,7 +77,9 @@ def _codes(column: pa.ChunkedArray) -> np.ndarray:
     return np.where(codes < 0, codes.max() + np.cumsum(codes < 0), codes)
 
 
-def _choose_splits(items: pa.Table, strata: np.ndarray, options: PrepareOptions) -> tuple[list[str], np.ndarray]:
+def _choose_splits(
+    items: pa.Table, strata: np.ndarray, hashes: np.ndarray, options: PrepareOptions
+) -> tuple[list[str], np.ndarray]:
     """The names of the splits, and each item's index into them."""
     column = items["split"] if "split" in items.column_names else pa.chunked_array([pa.nulls(len(items), pa.string())])
     spellings = column.drop_null().unique()
@@ -101,7 +104,7 @@ def _choose_splits(items: pa.Table, strata: np.ndarray, options: PrepareOptions)
             np.array(list(shares.values())),
             strata[open_rows],
             groups[open_rows],
-            splits.stable_hashes(items["id"], options.seed, "split")[open_rows],
+            hashes[open_rows],
             np.where(pinned, 0, splits.FREE),
         )
         chosen[open_rows] = np.array([names.index(name) for name in shares])[picks]
@@ -116,9 +119,7 @@ def _choose_splits(items: pa.Table, strata: np.ndarray, options: PrepareOptions)
     return names, chosen
 
 
-def _geometry(
-    sample: pa.Table, options: PrepareOptions, reader: Reader, transform: Callable[..., Any] | None
-) -> Geometry:
+def _geometry(sample: pa.Table, options: PrepareOptions, reader: Reader, transform: Any) -> Geometry:
     sizes: set[tuple[int, int]] = set()
     grey = True
     thumbnail = Geometry(32, 32, 3, "crop")

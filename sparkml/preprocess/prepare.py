@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+import os
 import time
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
-from dataclasses import replace
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext, suppress
 from typing import Any
 
 import pyarrow as pa
@@ -14,19 +14,23 @@ import pyarrow.compute as pc
 import xxhash
 
 from sparkml.cluster import lease
+from sparkml.cluster.parcel import Parcel, pack
+from sparkml.cluster.reference import Reference
 from sparkml.cluster.session import find_session
 from sparkml.dataset import manifest as manifests
-from sparkml.dataset.dataset import Dataset
+from sparkml.dataset.arrays import require_whole
+from sparkml.dataset.dataset import Dataset, as_dataset
 from sparkml.dataset.manifest import Manifest
-from sparkml.errors import SparkMLError, some
+from sparkml.errors import SparkMLError, UsageError, some
 from sparkml.messages import log, plural
-from sparkml.preprocess.items import REASONS, Listing, Reader
+from sparkml.preprocess import report
+from sparkml.preprocess.items import REASONS, Reader
 from sparkml.preprocess.options import PrepareOptions
 from sparkml.preprocess.plan import Plan, make_plan
-from sparkml.preprocess.publish import Outcome, publish, sweep
+from sparkml.preprocess.publish import Outcome, publish, settle
 from sparkml.preprocess.shards import Receipt, ShardWriter
 from sparkml.preprocess.sources import open_source
-from sparkml.preprocess.workspace import SCRATCH, Workspace
+from sparkml.preprocess.workspace import SCRATCH, WAY_ON, Workspace
 from sparkml.reports.progress import duration
 from sparkml.storage import PathLike, locate, require_vacant, stopping_plainly
 
@@ -40,6 +44,13 @@ def prepare(
     resize: str | None = None,
     encoding: str | None = None,
     splits: Mapping[str, float] | None = None,
+    images: PathLike | None = None,
+    image_column: str | None = None,
+    label_column: str | Sequence[str] | None = None,
+    label_kind: str | None = None,
+    group_by: str | None = None,
+    like: Dataset | PathLike | None = None,
+    transform: Callable[[Any], Any] | None = None,
     max_rejected: float = 0.05,
     seed: int = 0,
     overwrite: bool = False,
@@ -50,17 +61,23 @@ def prepare(
     The same call again does nothing, and a different one is refused without `overwrite`. docs/prepare.md
     describes the sources and the options.
     """
-    given = {name: value for name, value in locals().items() if name in PrepareOptions.model_fields}
-    options = PrepareOptions.check({name: value for name, value in given.items() if value is not None})
+    given = {
+        name: value for name, value in locals().items() if name in PrepareOptions.model_fields and value is not None
+    }
+    model = None if like is None else as_dataset(like)._manifest
+    options = _like(model, PrepareOptions.check(given)) if model else PrepareOptions.check(given)
+    parcel = pack(transform, "transform") if transform else None
     folder = locate(output)
-    workspace = Workspace(folder, find_session(spark))
+    workspace = Workspace(folder, find_session(source.sparkSession if hasattr(source, "mapInArrow") else spark))
     require_vacant(folder, {manifests.NAME, SCRATCH}, "a dataset")
+    if (folder / manifests.NAME).exists() and not any(name.endswith(".tfrecords") for name in folder.names()):
+        Manifest.read(folder)  # refuses another program's manifest.json, which `overwrite` must not replace
     was_there = folder.exists()
-    with stopping_plainly(folder, "Nothing was published. Run the same command again to go on."):
+    with stopping_plainly(folder, WAY_ON):
         try:
             with lease.Lease(folder):
                 try:
-                    return Dataset(folder, _prepare(source, options, workspace))
+                    return Dataset(folder, _prepare(source, options, parcel, model, workspace))
                 finally:
                     with suppress(OSError):
                         (workspace.temporary if workspace.shards.names() else folder / SCRATCH).delete()
@@ -69,37 +86,61 @@ def prepare(
                 folder.delete()
 
 
-def _prepare(given: Any, options: PrepareOptions, workspace: Workspace) -> Manifest:
+def _like(model: Manifest, options: PrepareOptions) -> PrepareOptions:
+    height, width, channels = model.shape
+    taken = {"size": (height, width), "channels": channels, "resize": model.resize}
+    for name in taken.keys() & options.model_fields_set:
+        if getattr(options, name) != taken[name]:
+            raise UsageError(
+                f"{name} is {getattr(options, name)}, but `like` has {taken[name]}. Leave one out.", (name,)
+            )
+    defaults = {"encoding": model.encoding, "label_kind": model.label_kind}
+    return options.model_copy(update=taken | {key: defaults[key] for key in defaults.keys() - options.model_fields_set})
+
+
+def _digest(*values: object) -> str:
+    return xxhash.xxh3_128_hexdigest(repr(values).encode())
+
+
+def _prepare(
+    given: Any, options: PrepareOptions, transform: Parcel | None, like: Manifest | None, workspace: Workspace
+) -> Manifest:
     started, output = time.monotonic(), workspace.output
-    request: dict[str, Any] = {"options": options.model_dump(mode="json", exclude={"overwrite", "max_rejected"})}
+    asked = options.model_dump(mode="json", exclude={"overwrite", "max_rejected", "images", "transform"})
+    asked["transform"] = transform and f"code {_digest(transform.code, transform.captured)[:8]}"
+    asked["like"] = like and f"classes {_digest(like.classes)[:8]}"
     old = Manifest.read(output) if (output / manifests.NAME).exists() and not options.overwrite else None
     if old:
         before = old.request["options"]
-        changes = [
-            f"{key} was {before.get(key)}, and is now {now}"
-            for key, now in request["options"].items()
-            if before.get(key) != now
-        ]
-        _refuse_if(changes, workspace)
+        changed = [key for key in asked if before.get(key) != asked[key]]
+        _refuse_if([f"{key} was {before.get(key)}, and is now {asked[key]}" for key in changed], workspace)
     workspace.temporary.delete()
 
     source = open_source(given, options, workspace)
-    request["stamp"] = source.stamp
     if old and source.stamp and source.stamp == old.request["stamp"]:
         return _unchanged(old, workspace)
 
     listing = source.read()
-    bad = pc.is_valid(listing.items["problem"])
-    rejected = pa.table(listing.items.filter(bad).select(["id", "problem"]).columns, schema=REASONS)
-    total, ignored, label_kind = len(listing.items), listing.ignored.sort_by("id"), listing.label_kind
-    _check_rejects(rejected, total, listing, options, given)
+    bad = listing.items.filter(pc.is_valid(listing.items["problem"]))
+    rejected, total = pa.table([bad["id"], bad["problem"]], schema=REASONS), len(listing.items)
+    ignored, label_kind = listing.ignored.sort_by("id"), listing.label_kind
+    where = str(locate(given)) if isinstance(given, str | os.PathLike) else "the source"
+    _check_rejects(rejected, total, ignored, options, where)
+    # A table's files may lie outside what the stamp covers.
+    is_covered = listing.root is None or options.images or listing.root == locate(given if source.stamp else output)
+    request = {"options": asked, "stamp": source.stamp if is_covered else None}
     reader = Reader(listing.root, workspace.temporary)
-    plan = make_plan(listing.items.filter(pc.invert(bad)), label_kind, options, reader)
-    listing = replace(listing, items=listing.items.slice(0, 0))  # the plan has its own copy
+    classes = like.classes if like and like.label_kind == label_kind else None
+    # The sample decides what was left unset, so it has to be seen through the transform.
+    is_named = isinstance(options.transform, Reference) and not (options.size and options.channels)
+    with transform.opened() if transform and is_named else nullcontext(options.transform) as function:
+        plan = make_plan(listing, options, reader, function, classes)
+    del listing, source  # the plan has its own copy of the items
+    workspace.trees.clear()
 
-    writer = ShardWriter(reader, workspace.shards, plan.geometry, plan.encoding, label_kind, None)
+    writer = ShardWriter(reader, workspace.shards, plan.geometry, plan.encoding, label_kind, transform)
     keys = [writer.key(plan.items.take(rows)) for _, rows in plan.shards]
-    request["content"] = xxhash.xxh3_128_hexdigest(repr((keys, plan.classes)).encode())
+    request["content"] = _digest(keys, plan.classes)
     if old:
         _refuse_if(["the source's images or labels differ"] * (request["content"] != old.request["content"]), workspace)
         return _unchanged(old, workspace)
@@ -107,7 +148,7 @@ def _prepare(given: Any, options: PrepareOptions, workspace: Workspace) -> Manif
     receipts = _write_shards(plan, keys, writer, workspace)
     late = [{"id": name, "reason": reason} for receipt in receipts for name, reason in receipt.rejected]
     rejected = pa.concat_tables([rejected, pa.Table.from_pylist(late, REASONS)]).sort_by("id")
-    _check_rejects(rejected, total, listing, options, given)
+    _check_rejects(rejected, total, ignored, options, where)
     outcome = Outcome(plan, label_kind, receipts, rejected, ignored)
     manifest = publish(outcome, request, workspace)
     _tell(Dataset(output, manifest), outcome, options, time.monotonic() - started)
@@ -123,11 +164,9 @@ def _refuse_if(changes: list[str], workspace: Workspace) -> None:
 
 
 def _unchanged(old: Manifest, workspace: Workspace) -> Manifest:
-    from sparkml.dataset.arrays import require_whole
-
     for shard in old.shards:
         require_whole(workspace.output, shard)
-    sweep(old, workspace)
+    settle(old, workspace)
     log.info(f"{workspace.output} is up to date.")
     return old
 
@@ -159,11 +198,9 @@ def _write_shards(plan: Plan, keys: list[str], writer: ShardWriter, workspace: W
     return receipts
 
 
-def _check_rejects(rejected: pa.Table, total: int, listing: Listing, options: PrepareOptions, source: Any) -> None:
-    name = source if isinstance(source, str) or hasattr(source, "__fspath__") else None
-    where = str(locate(name)) if name else "the source"
+def _check_rejects(rejected: pa.Table, total: int, ignored: pa.Table, options: PrepareOptions, where: str) -> None:
     if total == 0:
-        others = listing.ignored["id"][:1000].to_pylist()
+        others = ignored["id"][:1000].to_pylist()
         found = f"It has only other files: {some(others, 3)}." if others else "It is empty."
         raise SparkMLError(
             f"There are no images in {where}. {found} Give a folder of class folders, such as cat/1.jpg."
@@ -184,10 +221,13 @@ def _check_rejects(rejected: pa.Table, total: int, listing: Listing, options: Pr
 
 
 def _tell(dataset: Dataset, outcome: Outcome, options: PrepareOptions, seconds: float) -> None:
-    log.info(f"Wrote {plural(sum(dataset.counts.values()), 'image')} to {dataset.path} in {duration(seconds)}.")
+    written = plural(sum(dataset.counts.values()), "image")
+    log.info(f"Wrote {written} to {dataset.path} in {duration(seconds)}. See {report.NAME} there.")
     if len(rejected := outcome.rejected):
         first = rejected.slice(0, 1).to_pylist()[0]
         log.warning(f"Rejected {plural(len(rejected), 'image')}, such as {first['id']}: {first['reason']}.")
+    if conflicts := (twins := dataset._arrow_table("duplicates"))["id"].filter(twins["conflict"])[:2].to_pylist():
+        log.warning(f"Some identical files have different labels, such as {' and '.join(conflicts)}.")
     if not options.channels and (lost := sum(receipt.colour_lost for receipt in outcome.receipts)):
         log.warning(
             f"The sample was all grey, so {plural(lost, 'colour image')} became grey. Set channels=3 to keep colour."

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections import Counter
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,11 +14,15 @@ import pyarrow.compute as pc
 import xxhash
 from pyarrow import parquet
 
+from sparkml.dataset import interop
+from sparkml.dataset import manifest as manifests
 from sparkml.dataset.manifest import Manifest, Shard
+from sparkml.preprocess import report
 from sparkml.preprocess.items import EXTRA
 from sparkml.preprocess.plan import Plan
-from sparkml.preprocess.shards import Receipt
+from sparkml.preprocess.shards import Receipt, read_record
 from sparkml.preprocess.workspace import SCRATCH, Workspace
+from sparkml.tfrecord.columns import describe_type
 
 # Every name with a dataset's token in it, whether the manifest lists it or an interrupted call left it.
 _OURS = re.compile(r"[a-z0-9_]+-[0-9a-f]{8}(-\d{5,}-of-\d{5,}\.tfrecords(\.idx)?|\.parquet)")
@@ -35,62 +40,88 @@ class Outcome:
 def publish(outcome: Outcome, request: dict[str, Any], workspace: Workspace) -> Manifest:
     plan, output = outcome.plan, workspace.output
     written = [(split, each) for (split, _), each in zip(plan.shards, outcome.receipts, strict=True) if each.lengths]
-    items = plan.items.filter(pc.invert(pc.is_in(plan.items["id"], outcome.rejected["id"].combine_chunks())))
-    tables = {"rejected": outcome.rejected, "ignored": outcome.ignored, "duplicates": _duplicates(items, plan.classes)}
-    fingerprint = xxhash.xxh3_128_hexdigest(repr((plan.classes, [(s, each.checksum) for s, each in written])).encode())
+    receipts = [receipt for _, receipt in written]
+    late = pa.array([name for receipt in outcome.receipts for name, _ in receipt.rejected], pa.string())
+    is_kept = pc.invert(pc.is_in(plan.items["id"], late))
+    items = plan.items.filter(is_kept) if len(late) else plan.items
+    manifest = _describe(outcome, items, written, request)
+    staged = workspace.shards / f"staged-{manifest.fingerprint}"
 
-    # Names follow from content, so nothing that the old manifest lists is ever replaced by something else.
+    def stage(name: str, data: bytes) -> str:
+        (staged / name).write(data, durable=True)
+        manifest.files[name] = {"bytes": len(data), "checksum": xxhash.xxh3_64_hexdigest(data)}
+        return name
+
+    tables = {"rejected": outcome.rejected, "ignored": outcome.ignored, "duplicates": _duplicates(items, plan.classes)}
+    for title, table in tables.items():
+        sink = pa.BufferOutputStream()
+        parquet.write_table(table, sink)
+        data = sink.getvalue().to_pybytes()
+        manifest.tables[title] = stage(f"{title}-{xxhash.xxh3_64_hexdigest(data)[:8]}.parquet", data)
+    for shard, receipt in zip(manifest.shards, receipts, strict=True):
+        stage(f"{shard.name}.idx", interop.dali_index(receipt.lengths))
+    always_present = {name for name in manifest.columns if not items[EXTRA + name].null_count}
+    for name, data in interop.tfds_files(output.name, manifest, always_present).items():
+        stage(name, data)
+    order = np.concatenate([rows for _, rows in plan.shards])
+    labels = plan.items["label"].take(order[is_kept.to_numpy()[order]])
+    record_at = partial(read_record, workspace.shards, receipts)
+    stage(report.NAME, report.dataset_report(output.name, manifest, tables, receipts, labels, record_at))
+    manifest.write(staged)
+
+    # Only renames are left, so a full disk cannot stop it now. These names follow from content: nothing that the old
+    # manifest lists is replaced by something else.
+    for shard, receipt in zip(manifest.shards, receipts, strict=True):
+        (workspace.shards / receipt.file).move_to(output / shard.name)
+    for name in filter(_OURS.fullmatch, manifest.files):
+        (staged / name).move_to(output / name)
+    (staged / manifests.NAME).move_to(output / manifests.NAME)
+    settle(manifest, workspace)
+    return manifest
+
+
+def _describe(
+    outcome: Outcome, items: pa.Table, written: list[tuple[str, Receipt]], request: dict[str, Any]
+) -> Manifest:
+    plan, geometry = outcome.plan, outcome.plan.geometry
+    shape = (geometry.height, geometry.width, geometry.channels)
+    content = (shape, plan.classes, [(split, receipt.checksum) for split, receipt in written])
+    fingerprint = xxhash.xxh3_128_hexdigest(repr(content).encode())
     shards, totals, numbers = [], Counter(split for split, _ in written), Counter[str]()
     for split, receipt in written:
         name = f"{split}-{fingerprint[:8]}-{numbers[split]:05}-of-{totals[split]:05}.tfrecords"
         numbers[split] += 1
         shards.append(Shard(name, split, len(receipt.lengths), sum(receipt.lengths), receipt.checksum))
-
-    files: dict[str, Any] = {}
-
-    def keep(name: str, data: bytes) -> str:
-        (output / name).write(data, durable=True)
-        files[name] = {"bytes": len(data), "checksum": xxhash.xxh3_64_hexdigest(data)}
-        return name
-
-    table_files = {}
-    for title, table in tables.items():
-        sink = pa.BufferOutputStream()
-        parquet.write_table(table, sink)
-        data = sink.getvalue().to_pybytes()
-        table_files[title] = keep(f"{title}-{xxhash.xxh3_64_hexdigest(data)[:8]}.parquet", data)
-
-    geometry = plan.geometry
     sums = np.sum([receipt.channel_sums for _, receipt in written], axis=0)
-    manifest = Manifest(
+    extras = [field for field in items.schema if field.name.startswith(EXTRA)]
+    return Manifest(
         encoding=plan.encoding,
-        shape=(geometry.height, geometry.width, geometry.channels),
+        shape=shape,
         resize=geometry.resize,
         label_kind=outcome.label_kind,
         classes=plan.classes,
         class_counts={split: _class_counts(items, split, len(plan.classes)) for split in totals},
-        columns={f.name.removeprefix(EXTRA): str(f.type) for f in items.schema if f.name.startswith(EXTRA)},
+        columns={field.name.removeprefix(EXTRA): describe_type(field.type) for field in extras},
         channel_means=(sums / (len(items) * geometry.height * geometry.width)).round(3).tolist(),
         shards=shards,
-        files=files,
-        tables=table_files,
+        files={},
+        tables={},
         fingerprint=fingerprint,
         request=request,
     )
-    for shard, (_, receipt) in zip(shards, written, strict=True):
-        (workspace.shards / receipt.file).move_to(output / shard.name)
-    manifest.write(output)
-    sweep(manifest, workspace)
-    return manifest
 
 
-def sweep(manifest: Manifest, workspace: Workspace) -> None:
-    """Removes what an earlier dataset or an interrupted call left. The user's own files stay."""
+def settle(manifest: Manifest, workspace: Workspace) -> None:
+    """What follows the manifest, and is done again if it was interrupted. The user's own files stay."""
+    output, staged = workspace.output, workspace.shards / f"staged-{manifest.fingerprint}"
+    if manifests.NAME not in (waiting := staged.names()):
+        for name in set(waiting) & set(manifest.files):  # those whose names are the same in every dataset
+            (staged / name).move_to(output / name)
     current = {*manifest.files, *(shard.name for shard in manifest.shards)}
-    for name in workspace.output.names():
-        if _OURS.fullmatch(name) and name not in current:
-            (workspace.output / name).delete()
-    (workspace.output / SCRATCH).delete()
+    for name in output.names():
+        if (_OURS.fullmatch(name) or name in interop.TFDS_FILES) and name not in current:
+            (output / name).delete()
+    (output / SCRATCH).delete()
 
 
 def _class_counts(items: pa.Table, split: str, classes: int) -> list[int]:

@@ -21,7 +21,7 @@ from sparkml.preprocess.items import EXTRA, Reader
 from sparkml.storage import Location
 from sparkml.tfrecord import example
 from sparkml.tfrecord.columns import feature_column
-from sparkml.tfrecord.framing import frame
+from sparkml.tfrecord.framing import frame, read_records
 
 
 @dataclass
@@ -45,6 +45,17 @@ class Receipt:
             return None
         entry = (folder / receipt.file).stat()
         return receipt if entry and entry.size == sum(receipt.lengths) else None
+
+
+def read_record(folder: Location, receipts: list[Receipt], place: int) -> bytes:
+    """A record by its place among all those of these shards."""
+    for receipt in receipts:
+        if place < len(receipt.lengths):
+            with (folder / receipt.file).open() as file:
+                file.seek(sum(receipt.lengths[:place]))
+                return next(read_records(file, receipt.file))
+        place -= len(receipt.lengths)
+    raise IndexError(place)
 
 
 @dataclass(frozen=True)

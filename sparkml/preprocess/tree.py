@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import os
 from collections import deque
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from sparkml.errors import SparkMLError
+from sparkml.preprocess.formats import IMAGE_ENDINGS
 from sparkml.preprocess.items import REASONS, as_id, reasons
 from sparkml.preprocess.workspace import Workspace
 from sparkml.storage import Local, Location
@@ -18,6 +21,7 @@ from sparkml.storage import Local, Location
 DRIVER_FILES = 100_000
 DRIVER_REMOTE_FOLDERS = 200
 
+ReadFile = Callable[[Location, int, Location], pa.Table]
 _FILES = pa.schema({"id": pa.string(), "path": pa.binary(), "size": pa.int64(), "modified": pa.int64()})
 # What operating systems and editors leave lying about: `.DS_Store`, `._a.jpg`, `.ipynb_checkpoints`, `Thumbs.db`.
 _LITTER = r"(?i)(^|/)(\.|(__macosx|__pycache__|thumbs\.db|desktop\.ini|@eadir|\$recycle\.bin)(/|$))"
@@ -27,11 +31,42 @@ _LITTER = r"(?i)(^|/)(\.|(__macosx|__pycache__|thumbs\.db|desktop\.ini|@eadir|\$
 class Tree:
     root: Location
     files: pa.Table  # id, path, size and modified, sorted by id
-    ignored: pa.Table
+    ignored: pa.Table = field(default_factory=REASONS.empty_table)
+    is_file: bool = False
 
     def ending(self, *endings: str) -> pa.Table:
+        """The files with one of these endings, which a shard's number and `.gz` may follow."""
         pattern = "|".join(ending.replace(".", r"\.") for ending in endings)
-        return self.files.filter(pc.match_substring_regex(self.files["id"], f"(?i)({pattern})$"))
+        return self.files.filter(pc.match_substring_regex(self.files["id"], rf"(?i)({pattern})(-\d+-of-\d+)?(\.gz)?$"))
+
+    def containers(self, endings: Sequence[str], starts_right: Callable[[bytes], bool]) -> pa.Table:
+        """The files that hold many images each, going by their names and else by the first file's content.
+
+        Among loose images, such a file is just something else that lies there.
+        """
+        named = self.ending(*endings)
+        if len(self.ending(*IMAGE_ENDINGS)) > len(named):
+            return named.slice(0, 0)
+        if len(named):
+            return named
+        # Hadoop leaves `_SUCCESS` beside its `part-00000` files.
+        files = self.files.filter(pc.invert(pc.match_substring_regex(self.files["id"], r"(^|/)_[^/]*$")))
+        files = self.files if self.is_file else files
+        with suppress(FileNotFoundError, PermissionError):
+            for path in files["path"][:1].to_pylist():
+                with self.location(path).open() as file:
+                    if starts_right(file.read(1024)):
+                        return files
+        return named
+
+    def map_files(self, title: str, files: pa.Table, workspace: Workspace, read: ReadFile) -> list[pa.Table]:
+        """`read(path, size, temporary)` of each file, in tasks."""
+        root, temporary = self.root, workspace.temporary
+
+        def step(one: pa.Table) -> pa.Table:
+            return read(root / os.fsdecode(one["path"][0].as_py()), one["size"][0].as_py(), temporary)
+
+        return workspace.map(title, step, [files.take([at]) for at in range(len(files))])
 
     def without(self, used: pa.Table) -> pa.Table:
         return self.files.filter(pc.invert(pc.is_in(self.files["id"], used["id"].combine_chunks())))
@@ -85,12 +120,18 @@ def without_litter(files: pa.Table) -> tuple[pa.Table, pa.Table]:
 
 def list_tree(source: Location, workspace: Workspace) -> Tree:
     """A single file lists as a tree of one."""
+    if source not in workspace.trees:
+        workspace.trees[source] = _list(source, workspace)
+    return workspace.trees[source]
+
+
+def _list(source: Location, workspace: Workspace) -> Tree:
     entry = source.stat()
     if entry is None:
         raise SparkMLError(f"{source} does not exist. Check the path; a bare one is relative to the working folder.")
     if not entry.is_folder:
         row = [[as_id(entry.name)], [os.fsencode(entry.name)], [entry.size], [entry.modified]]
-        return Tree(source.parent, pa.table(row, schema=_FILES), REASONS.empty_table())
+        return Tree(source.parent, pa.table(row, schema=_FILES), is_file=True)
 
     pending, output = deque([""]), workspace.output
     tables = [_walk(source, pending, output, bounded=True)]

@@ -12,9 +12,10 @@ import pyarrow as pa
 from sparkml.cluster.session import Job, Session
 from sparkml.errors import SparkMLError
 from sparkml.reports.progress import counting
-from sparkml.storage import Location
+from sparkml.storage import Location, stopping_plainly
 
 SCRATCH = ".unfinished"
+WAY_ON = "Nothing was published. Run the same command again to go on."
 Step = Callable[[pa.Table], pa.Table]
 _TASKS_PER_CORE = 4  # enough to even out the load; a task costs tens of milliseconds
 
@@ -35,6 +36,7 @@ class Workspace:
         self.output = output
         self.shards = output / SCRATCH / "shards"  # kept after a failure, for the next call to reuse
         self.temporary = output / SCRATCH / "temporary"
+        self.trees: dict[Location, Any] = {}  # the folders that have been listed
         self._spark = spark
 
     @cached_property
@@ -65,24 +67,19 @@ class Workspace:
             for index in range(number, count, tasks):
                 if not (folder / f"in/{index}").exists():
                     raise SparkMLError(f"An executor cannot see {output}. Choose an output that all machines share.")
-                write_table(folder / f"out/{index}", step(read_table(folder / f"in/{index}")))
+                with stopping_plainly(output, WAY_ON):
+                    write_table(folder / f"out/{index}", step(read_table(folder / f"in/{index}")))
             return ""
 
         def done() -> int:
             return sum(sizes[int(name)] for name in (folder / "out").names() if name.isdigit())
 
-        self.finish(title, self.session.start(task, tasks, f"sparkml: {title}"), sum(sizes), done)
+        job = self.session.start(task, tasks, f"sparkml: {title}")
+        with counting(title, sum(sizes)) as show:
+            self.finish(title, job, lambda: show(done()))
         results = [read_table(folder / f"out/{index}") for index in range(count)]
         folder.delete()
         return results
 
-    def finish(self, title: str, job: Job, total: int, done: Callable[[], int]) -> Any:
-        try:
-            with counting(title, total) as show:
-                while not job.wait(0.5):
-                    show(done())
-        finally:
-            job.cancel()
-        if job.error:
-            raise SparkMLError(f"{title} failed, and nothing was published. Run it again to go on.\n{job.error}")
-        return job.result
+    def finish(self, title: str, job: Job, tick: Callable[[], None] = lambda: None) -> Any:
+        return job.outcome(tick, f"{title} failed, and nothing was published. Run it again to go on.")

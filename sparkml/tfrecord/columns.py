@@ -8,6 +8,8 @@ import pyarrow as pa
 
 from sparkml.tfrecord.example import BYTES, FLOAT, INT
 
+ARROW_TYPES = {BYTES: pa.binary(), FLOAT: pa.float32(), INT: pa.int64()}
+
 
 def is_list(kind: pa.DataType) -> bool:
     return pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind)
@@ -32,3 +34,17 @@ def feature_column(column: pa.ChunkedArray | pa.Array) -> tuple[str, list[list[A
     if is_list(column.type):
         return kind, column.cast(pa.large_list(stored)).to_pylist()
     return kind, [None if value is None else [value] for value in column.cast(stored).to_pylist()]
+
+
+def describe_type(kind: pa.DataType) -> str:
+    """`int`, `float`, `text` or `bytes`, with `[]` after it for a list."""
+    if is_list(kind):
+        return f"{describe_type(kind.value_type)}[]"
+    is_text = pa.types.is_string(kind) or pa.types.is_large_string(kind)
+    return "text" if is_text else {INT: "int", FLOAT: "float"}.get(feature_kind(kind) or "", "bytes")
+
+
+def described_type(described: str) -> pa.DataType:
+    if described.endswith("[]"):
+        return pa.list_(described_type(described.removesuffix("[]")))
+    return {"int": pa.int64(), "float": pa.float32(), "text": pa.string(), "bytes": pa.binary()}[described]

@@ -37,15 +37,14 @@ def pickle_custom_objects(model: Any) -> bytes | None:
 
     found = {keras.saving.get_registered_name(each): each for each in _users_code(model, set())}
     found |= {each.__name__: each for each in found.values()}
-    modules = {sys.modules[each.__module__] for each in found.values() if each.__module__ != "__main__"}
-    for module in modules:
-        cloudpickle.register_pickle_by_value(module)
+    for name in {each.__module__ for each in found.values()} & sys.modules.keys() - {"__main__"}:
+        cloudpickle.register_pickle_by_value(sys.modules[name])
     return cloudpickle.dumps(found) if found else None
 
 
 def _is_users_code(thing: Any) -> bool:
     path = getattr(sys.modules.get(thing.__module__), "__file__", None)
-    return thing.__module__ == "__main__" or bool(path and is_users(path))
+    return thing.__module__ == "__main__" or thing.__module__ not in sys.modules or bool(path and is_users(path))
 
 
 def _users_code(value: Any, seen: set[int]) -> Iterator[Any]:

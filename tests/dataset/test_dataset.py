@@ -16,7 +16,7 @@ def whole(batches):
 
 
 def test_a_wrong_split_is_named(shapes):
-    with pytest.raises(SparkMLError, match="no split 'valid'. Did you mean 'validation'"):
+    with pytest.raises(SparkMLError, match=r"no split 'valid'. Did you mean 'validation'"):
         shapes.numpy("valid")
 
 

@@ -2,21 +2,32 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
+import pyarrow.compute as pc
 import xxhash
 
-from sparkml.preprocess.items import Listing, with_ignored
+from sparkml.errors import SparkMLError
+from sparkml.preprocess.items import GROUP, Listing, with_ignored, with_labels
 from sparkml.preprocess.options import PrepareOptions
-from sparkml.preprocess.sources import folders, idx
+from sparkml.preprocess.sources import cells, folders, frames, idx, packed, parquet, records, tables
 from sparkml.preprocess.tree import Tree, list_tree
 from sparkml.preprocess.workspace import Workspace
 from sparkml.storage import locate
 
 # Each looks at the listed files, and returns None unless they are its kind of source. The first that answers wins.
-_FILE_READERS: list[Callable[[Tree, PrepareOptions, Workspace], Listing | None]] = [idx.read]
+_FILE_READERS: list[Callable[[Tree, PrepareOptions, Workspace], Listing | None]] = [
+    idx.read,
+    records.read,
+    parquet.read,
+    packed.read,
+    tables.read,
+    folders.read,
+]
 
 
 @dataclass(frozen=True)
@@ -31,16 +42,44 @@ class Source:
 
 
 def open_source(source: Any, options: PrepareOptions, workspace: Workspace) -> Source:
-    tree = list_tree(locate(source), workspace)
-
-    def read() -> Listing:
-        found = next(filter(None, (reader(tree, options, workspace) for reader in _FILE_READERS)), None)
-        return with_ignored(found or folders.read(tree, options, workspace), tree.ignored)
-
-    return Source(_stamp(tree), read)
+    if not isinstance(source, str | os.PathLike):
+        return Source(None, lambda: _as_asked(frames.read(source, options, workspace), options))
+    trees = [list_tree(locate(path), workspace) for path in filter(None, (source, options.images))]
+    return Source(_stamp(trees), partial(_read_files, trees[0], options, workspace))
 
 
-def _stamp(*trees: Tree) -> str:
+def _read_files(tree: Tree, options: PrepareOptions, workspace: Workspace) -> Listing:
+    listing = next(filter(None, (reader(tree, options, workspace) for reader in _FILE_READERS)))
+    return _as_asked(with_ignored(listing, tree.ignored), options)
+
+
+def _as_asked(listing: Listing, options: PrepareOptions) -> Listing:
+    """Applies the options that a source without columns has had no use for."""
+    items = listing.items
+    if not listing.has_columns and len(items):
+        for option in ("images", "image_column", "label_column"):
+            if getattr(options, option):
+                raise SparkMLError(
+                    f"{option} is for tables, and this source has no columns. Give the table as the source."
+                )
+        if options.group_by not in (None, "folder"):
+            raise SparkMLError(
+                f"This source has no column {options.group_by!r}. Give a label table as the source, or pass "
+                'group_by="folder" to keep the files of each innermost folder together.'
+            )
+        if options.group_by:
+            # By name alone, because one patient's folder may stand under several classes.
+            names = pc.struct_field(pc.extract_regex(items["id"], "(?P<name>[^/]+)/[^/]+$"), "name")
+            listing = replace(listing, items=items.append_column(GROUP, names))
+    if options.label_kind == "none":
+        return replace(listing, label_kind=None)
+    if listing.label_kind and options.label_kind not in (None, listing.label_kind):
+        labels, kind, _ = cells.read_labels(listing.items.select(["label"]), options.label_kind, "the source")
+        return with_labels(listing, labels, kind)
+    return listing
+
+
+def _stamp(trees: list[Tree]) -> str:
     digest = xxhash.xxh3_128()
     for tree in trees:
         for batch in tree.files.to_batches(50_000):

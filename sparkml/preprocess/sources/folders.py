@@ -1,8 +1,11 @@
-"""Class folders, `label/file` or `split/label/file`, on disk or inside an archive."""
+"""What paths say: class folders, `label/file` or `split/label/file`, and the splits in the names of files."""
 
 from __future__ import annotations
 
+import re
 from dataclasses import replace
+from itertools import takewhile
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -10,14 +13,19 @@ import pyarrow.compute as pc
 from sparkml.errors import SparkMLError, some
 from sparkml.messages import log
 from sparkml.preprocess.formats import named_like_an_image
-from sparkml.preprocess.items import REASONS, Listing, examine_files, reasons, with_ignored
+from sparkml.preprocess.items import Listing, examine_files, reasons, with_labels
 from sparkml.preprocess.options import DEFAULT_SPLITS, PrepareOptions, split_name
 from sparkml.preprocess.tree import Tree
 from sparkml.preprocess.workspace import Workspace
 
 
 def read(tree: Tree, options: PrepareOptions, workspace: Workspace) -> Listing:
-    return replace(from_layout(examine_files(tree.files, tree.root, workspace), options), root=tree.root)
+    listing = from_layout(examine_files(tree.files, tree.root, workspace), options)
+    classes = len(listing.items["label"].unique()) if listing.label_kind else 0
+    if classes < 2 and len(listing.items) and options.label_kind != "none":
+        for name in tree.ending(".csv", ".tsv", ".xlsx", ".jsonl", ".parquet")["id"][:1].to_pylist():
+            log.warning(f"The folders do not sort the images into classes. If {name} does, give it as the source.")
+    return replace(listing, root=tree.root)
 
 
 def only_images(files: pa.Table) -> Listing:
@@ -44,33 +52,66 @@ def unwrapped(ids: pa.ChunkedArray, split_names: set[str]) -> pa.ChunkedArray:
         ids = rest
 
 
+def _read_paths(paths: pa.ChunkedArray, options: PrepareOptions) -> tuple[pa.ChunkedArray, pa.ChunkedArray, Any]:
+    """The ids, the labels, and the splits or None."""
+    known = {*DEFAULT_SPLITS, *options.splits}
+    ids = unwrapped(paths, known)
+    first, below = _first_folder(ids)
+    if options.label_kind == "none":
+        all_splits = {split_name(name) for name in first.drop_null().unique().to_pylist()} <= known
+        return ids, pa.chunked_array([pa.nulls(len(ids), pa.string())]), first if all_splits else None
+    return (ids, _first_folder(below)[0], first) if _are_splits(first, below, known) else (ids, first, None)
+
+
 def from_layout(files: pa.Table, options: PrepareOptions) -> Listing:
     listing = only_images(files)
-    items = listing.items
-    if not len(items):
+    if not len(listing.items):
         return listing
-    known = {*DEFAULT_SPLITS, *options.splits}
-    items = items.set_column(0, "id", unwrapped(items["id"], known))
-    labels, below = _first_folder(items["id"])
-    ignored = REASONS.empty_table()
+    ids, labels, splits = _read_paths(listing.items["id"], options)
+    items = listing.items.set_column(0, "id", ids)
+    items = items if splits is None else items.append_column("split", splits)
+    return with_labels(replace(listing, items=items), labels, "class", "it is not in a class folder")
 
-    if _are_splits(labels, below, known):
-        splits, labels = labels, _first_folder(below)[0]
-        items = items.append_column("split", splits)
-        labelled = splits.filter(pc.is_valid(labels)).unique()
-        if len(labelled):
-            # Competitions ship their test images without labels.
-            bare = pc.and_(pc.is_valid(splits), pc.invert(pc.is_in(splits, labelled)))
-            for name in splits.filter(bare).unique().to_pylist():
-                log.warning(f"{name}/ has no class folders, so its images have no labels and are left out.")
-            ignored = reasons(items["id"].filter(bare), "its split has no labels")
-            items, labels = items.filter(pc.invert(bare)), labels.filter(pc.invert(bare))
 
-    if labels.null_count == len(labels):
-        return with_ignored(replace(listing, items=items), ignored)
-    loose = pc.if_else(pc.is_null(labels), "it is not in a class folder", None)
-    items = items.set_column(items.schema.get_field_index("problem"), "problem", pc.coalesce(items["problem"], loose))
-    return with_ignored(replace(listing, items=items.append_column("label", labels), label_kind="class"), ignored)
+def labels_from_paths(listing: Listing, options: PrepareOptions) -> Listing | None:
+    """For rows whose ids are paths. None unless those put every row in one of several class folders."""
+    try:
+        _, labels, splits = _read_paths(listing.items["id"], options)
+    except SparkMLError:
+        return None
+    if labels.null_count or len(labels.unique()) < 2:
+        return None
+    items = listing.items if splits is None else with_split(listing.items, splits)
+    return replace(listing, items=items.append_column("label", labels), label_kind="class")
+
+
+def below_common_folder(paths: pa.ChunkedArray) -> pa.ChunkedArray:
+    ends = pc.min_max(paths).as_py()
+    pairs = zip(ends["min"].split("/")[:-1], ends["max"].split("/")[:-1], strict=False)
+    return pc.utf8_slice_codeunits(
+        paths, sum(len(name) + 1 for name, _ in takewhile(lambda two: two[0] == two[1], pairs))
+    )
+
+
+def split_in(name: str) -> str | None:
+    """The split that a name such as `cats-train-001.tar` or `Split-val/data.gz` mentions."""
+    words = {split_name(word) for word in re.split(r"[^a-z]+", name.lower().replace("t10k", "test"))}
+    found = words & DEFAULT_SPLITS.keys()
+    return found.pop() if len(found) == 1 else None
+
+
+def with_split(items: pa.Table, split: Any) -> pa.Table:
+    column = split if isinstance(split, pa.ChunkedArray) else pa.repeat(pa.scalar(split, pa.string()), len(items))
+    return items.drop_columns(["split"] * ("split" in items.column_names)).append_column("split", column)
+
+
+def numbered(items: pa.Table, prefix: str) -> pa.Table:
+    return items.set_column(0, "id", pa.array((f"{prefix}{row}" for row in range(len(items))), pa.string()))
+
+
+def from_file(items: pa.Table, name: str) -> pa.Table:
+    """The rows of a file of many images take their ids and their split from its name."""
+    return with_split(numbered(items, f"{name}/"), split_in(name))
 
 
 def _are_splits(folders: pa.ChunkedArray, below: pa.ChunkedArray, known: set[str]) -> bool:

@@ -17,29 +17,24 @@ import pyarrow as pa
 from sparkml.errors import SparkMLError
 from sparkml.preprocess.images import MOST_PIXELS, wrap_pixels
 from sparkml.preprocess.items import Listing, Spool, reasons
-from sparkml.preprocess.options import DEFAULT_SPLITS, PrepareOptions, split_name
+from sparkml.preprocess.options import PrepareOptions
+from sparkml.preprocess.sources import folders
 from sparkml.preprocess.tree import Tree
 from sparkml.preprocess.workspace import Workspace
 from sparkml.storage import Location
 
 
 def read(tree: Tree, options: PrepareOptions, workspace: Workspace) -> Listing | None:
-    found = tree.ending("idx3-ubyte", "idx3-ubyte.gz", "idx4-ubyte", "idx4-ubyte.gz")
+    found = tree.ending("idx3-ubyte", "idx4-ubyte")
     if not len(found):
         return None
     # A folder may hold a file both as it was downloaded and unpacked.
-    files = list({row["id"].removesuffix(".gz"): row for row in found.to_pylist()}.values())
-    labels = [_labels_beside(tree.location(row["path"])) for row in files]
-    paths, temporary = [tree.location(row["path"]) for row in files], workspace.temporary
-
-    def step(one: pa.Table) -> pa.Table:
-        index = one["index"][0].as_py()
-        return _spool(paths[index], files[index]["id"], labels[index], temporary)
-
-    items = pa.concat_tables(
-        workspace.map("Reading IDX files", step, [pa.table({"index": [at]}) for at in range(len(files))])
-    )
-    used = {row["id"] for row in files} | {path.path.removeprefix(f"{tree.root.path}/") for path in labels}
+    rows = {name.removesuffix(".gz"): row for row, name in enumerate(found["id"].to_pylist())}
+    files = found.take(list(rows.values()))
+    labels = [_labels_beside(tree.location(path)) for path in files["path"].to_pylist()]
+    parts = tree.map_files("Reading IDX files", files, workspace, _spool)
+    items = pa.concat_tables(map(folders.from_file, parts, rows))
+    used = {*files["id"].to_pylist(), *(path.path.removeprefix(f"{tree.root.path}/") for path in labels)}
     unused = [name for name in tree.files["id"].to_pylist() if name not in used]
     return Listing(items, label_kind="class", ignored=reasons(unused, "not one of the IDX files that were read"))
 
@@ -77,7 +72,8 @@ def _opened(path: Location, ranks: tuple[int, ...]) -> Iterator[tuple[tuple[int,
             raise SparkMLError(f"{path} is damaged ({error}). Download it again.") from None
 
 
-def _spool(images: Location, name: str, labels_path: Location, temporary: Location) -> pa.Table:
+def _spool(images: Location, size: int, temporary: Location) -> pa.Table:
+    labels_path = _labels_beside(images)
     with _opened(labels_path, (1,)) as ((labelled,), take):
         labels = np.frombuffer(take(labelled), np.uint8)
     with _opened(images, (3, 4)) as ((count, *sides), take), Spool(temporary) as spool:
@@ -86,10 +82,7 @@ def _spool(images: Location, name: str, labels_path: Location, temporary: Locati
             raise SparkMLError(f"{images} has {count:,} images, but {labels_path.name} has {labelled:,} labels.")
         if not 0 < math.prod(shape) <= MOST_PIXELS or shape[2] > 4:
             raise SparkMLError(f"{images} does not hold images: each entry has the shape {tuple(sides)}.")
-        for row in range(count):
+        for _ in range(count):
             pixels = np.frombuffer(take(math.prod(shape)), np.uint8).reshape(shape)
-            spool.add(f"{name.removesuffix('.gz')}/{row}", wrap_pixels(pixels))
-    words = [split_name(word) for word in re.split(r"[-_.]", images.name.replace("t10k", "test"))]
-    split = next((word for word in words if word in DEFAULT_SPLITS), None)
-    items = spool.items().append_column("label", pa.array(labels).cast(pa.string()))
-    return items.append_column("split", pa.array([split] * count, pa.string()))
+            spool.add(None, wrap_pixels(pixels))
+    return spool.items().append_column("label", pa.array(labels).cast(pa.string()))

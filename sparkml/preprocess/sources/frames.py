@@ -1,0 +1,167 @@
+"""Sources that are already in the program: Spark and pandas DataFrames, and NumPy arrays."""
+
+from __future__ import annotations
+
+import io
+import os
+import uuid
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from PIL import Image
+
+from sparkml.errors import SparkMLError, UsageError
+from sparkml.preprocess.images import BadImage, to_8_bits, wrap_pixels
+from sparkml.preprocess.items import Listing
+from sparkml.preprocess.options import PrepareOptions
+from sparkml.preprocess.sources import embedded, folders, tables
+from sparkml.preprocess.workspace import Workspace, read_table, write_table
+
+_BATCH_ROWS = 256
+
+
+def read(source: Any, options: PrepareOptions, workspace: Workspace) -> Listing:
+    if hasattr(source, "mapInArrow"):
+        return _from_spark(source, options, workspace)
+    if hasattr(source, "iloc") and hasattr(source, "columns"):
+        return _from_pandas(source, options, workspace)
+    arrays = source if isinstance(source, tuple | list) else (source,)
+    if len(arrays) in (1, 2) and isinstance(arrays[0], np.ndarray):
+        return _from_arrays(arrays[0], arrays[1] if len(arrays) == 2 else None, options, workspace)
+    raise UsageError(
+        "source should be a path, a Spark or pandas DataFrame, an array of images, or a pair of arrays "
+        f"(images, labels), but is {type(source).__name__}."
+    )
+
+
+def _from_spark(frame: Any, options: PrepareOptions, workspace: Workspace) -> Listing:
+    where, folder, temporary = "the DataFrame", workspace.new_folder(), workspace.temporary
+    session = workspace.session  # first, since it tells Spark which Python to use
+    sample = workspace.finish("Reading the DataFrame", session.start_action(frame.limit(8).toArrow, "sparkml: sample"))
+    column = embedded.bytes_column(sample, options, where)
+
+    def task(batches: Iterator[pa.RecordBatch]) -> str | None:
+        if column:
+            table = embedded.spool_rows(batches, column, temporary)
+        else:
+            table = pa.Table.from_batches(rows) if (rows := list(batches)) else pa.table({})
+        if not len(table):
+            return None
+        name = uuid.uuid4().hex
+        write_table(folder / name, table)
+        return name
+
+    job = session.start_on_rows(frame, task, "sparkml: read the DataFrame")
+    parts = [read_table(folder / name) for name in workspace.finish("Reading the DataFrame", job)]
+    if column or not parts:
+        return embedded.from_rows(parts, options, where)
+    return tables.from_paths(pa.concat_tables(parts), where, None, options, workspace)
+
+
+def _as_bytes(value: Any, white: float | None = None) -> Any:
+    if isinstance(value, Image.Image):
+        buffer = io.BytesIO()
+        (value if value.mode in ("1", "L", "LA", "P", "RGB", "RGBA", "I;16") else value.convert("RGB")).save(
+            buffer, "PNG", compress_level=0, exif=value.getexif()
+        )
+        return buffer.getvalue()
+    if not isinstance(value, np.ndarray):
+        return bytes(value) if isinstance(value, bytes | bytearray | memoryview) else None
+    pixels = np.atleast_3d(value)
+    if value.ndim not in (2, 3) or not 1 <= pixels.shape[2] <= 4 or not pixels.size or value.dtype.kind not in "buif":
+        raise SparkMLError(
+            f"An image should be numbers shaped (height, width) or (height, width, 1 to 4 channels), but one is "
+            f"{value.dtype} {value.shape}. If its channels come first, move them last with np.moveaxis."
+        )
+    if pixels.dtype != np.uint8:
+        try:
+            pixels = to_8_bits(pixels, white)
+        except BadImage:
+            return None
+    return wrap_pixels(pixels)
+
+
+def _white(images: Any) -> float | None:
+    """One scale for all arrays, or a dark image would be brightened."""
+    deep = [
+        each for each in images if isinstance(each, np.ndarray) and each.dtype != np.uint8 and each.dtype.kind in "buif"
+    ]
+    if not deep:
+        return None
+    finite = [each for each in deep if np.isfinite(each).all()]
+    low, top = (
+        min((each.min(initial=0) for each in finite), default=0),
+        max((each.max(initial=0) for each in finite), default=0),
+    )
+    if low < 0 or top > 65535:
+        raise SparkMLError(f"The pixels run from {low:g} to {top:g}. Give them as uint8, or as floats from 0 to 1.")
+    if deep[0].dtype == np.uint16:
+        return 65535
+    return 1 if top <= 1 and deep[0].dtype.kind in "bf" else 255 if top <= 255 else 65535
+
+
+def _spooled(images: Any, table: pa.Table, options: PrepareOptions, where: str, workspace: Workspace) -> Listing:
+    white, name = _white(images), "sparkml:image"
+
+    def batches() -> Iterator[pa.RecordBatch]:
+        for start in range(0, len(images), _BATCH_ROWS):
+            data = pa.array([_as_bytes(each, white) for each in images[start : start + _BATCH_ROWS]], pa.large_binary())
+            rest = {key: table[key].slice(start, _BATCH_ROWS).combine_chunks() for key in table.column_names}
+            yield pa.RecordBatch.from_pydict({name: data, **rest})
+
+    items = folders.numbered(embedded.spool_rows(batches(), name, workspace.temporary), "")
+    return embedded.from_rows([items], options, where)
+
+
+def _arrow(values: Any) -> pa.Array:
+    try:
+        return pa.array(values, from_pandas=True)
+    except (pa.ArrowException, OverflowError):  # mixed types, or paths
+        import pandas as pd
+
+        def text(value: Any) -> str | None:
+            return (
+                os.fspath(value) if isinstance(value, os.PathLike) else None if pd.isna(value) is True else str(value)
+            )
+
+        return pa.array(map(text, values), pa.string())
+
+
+def _from_pandas(frame: Any, options: PrepareOptions, workspace: Workspace) -> Listing:
+    where = "the DataFrame"
+    if all(frame.index.names) and not set(frame.index.names) & set(frame.columns):
+        frame = frame.reset_index()
+    frame = frame.rename(columns=lambda name: str(name).strip())
+    if frame.empty or not frame.columns.is_unique:
+        raise SparkMLError("The DataFrame is empty." if frame.empty else "The DataFrame has two columns of one name.")
+
+    def holds_images(name: str) -> bool:
+        value = next(iter(frame[name].dropna().head(1)), None)
+        return isinstance(value, bytes | bytearray | Image.Image) or getattr(value, "ndim", 0) >= 2
+
+    held = list(filter(holds_images, frame.columns))
+    head = frame.head(embedded.SAMPLE_ROWS)
+    sample = {
+        name: pa.array(map(_as_bytes, head[name]), pa.binary()) if name in held else pa.nulls(len(head))
+        for name in frame
+    }
+    column = embedded.bytes_column(pa.table(sample), options, where)
+    table = pa.table({name: _arrow(frame[name]) for name in frame if name != column})
+    if column:
+        return _spooled(frame[column].tolist(), table, options, where, workspace)
+    return tables.from_paths(table, where, None, options, workspace)
+
+
+def _from_arrays(images: np.ndarray, labels: Any, options: PrepareOptions, workspace: Workspace) -> Listing:
+    if images.ndim not in (3, 4) and images.dtype != object:
+        raise SparkMLError(f"The images should be shaped (count, height, width[, channels]), but are {images.shape}.")
+    table = pa.table({})
+    if labels is not None:
+        if len(labels) != len(images):
+            raise SparkMLError(f"There are {len(images):,} images, but {len(labels):,} labels.")
+        if isinstance(labels, np.ndarray) and labels.ndim > 1:
+            labels = labels[:, 0] if labels.shape[1] == 1 else list(labels)
+        table = pa.table({"label": _arrow(labels)})
+    return _spooled(images, table, options, "the arrays", workspace)

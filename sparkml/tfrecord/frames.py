@@ -1,0 +1,216 @@
+"""TFRecord files to and from Spark DataFrames, with no JAR."""
+
+from __future__ import annotations
+
+import fnmatch
+import gzip
+import json
+import re
+import uuid
+from collections.abc import Iterable, Iterator
+from contextlib import nullcontext, suppress
+from functools import partial
+from itertools import chain
+from typing import Any
+
+import pyarrow as pa
+
+from sparkml.cluster.session import Session
+from sparkml.errors import SparkMLError, UsageError
+from sparkml.storage import Location, PathLike, locate, stopping_plainly
+from sparkml.tfrecord.columns import ARROW_TYPES, feature_column, feature_kind, is_list
+from sparkml.tfrecord.example import BYTES, SequenceExample, fill, values_of
+from sparkml.tfrecord.files import read_examples
+from sparkml.tfrecord.framing import frame
+
+_BATCH_ROWS, _BATCH_BYTES = 2000, 16 * 2**20
+_SCALAR, _LIST, _STEPS = 0, 1, 2  # how deep a column's lists are
+_OURS = re.compile(r"part-\w+-\d+\.tfrecords(\.gz)?")
+_NOT_RECORDS = (".json", ".idx", ".index", ".parquet", ".html", ".pbtxt")  # what tools keep beside their shards
+
+
+def _find(path: Location) -> list[Location]:
+    entry = path.stat()
+    if entry and not entry.is_folder:
+        return [path]
+    folder, pattern = (path, "*") if entry else (path.parent, path.name)
+    files = []
+    for each in sorted(folder.entries()):
+        if not each.name.startswith((".", "_")) and fnmatch.fnmatchcase(each.name, pattern):
+            files += (
+                _find(folder / each.name)
+                if each.is_folder
+                else [folder / each.name] * (not each.name.endswith(_NOT_RECORDS))
+            )
+    return files
+
+
+def _shapes(path: Location) -> dict[str, list[Any]]:
+    """Each feature's kind, or None while it has been empty, and its depth."""
+    shapes: dict[str, list[Any]] = {}
+    for example in read_examples(path):
+        for name, feature in example.context.feature.items():
+            kind = feature.WhichOneof("kind")
+            _merge(shapes, name, kind, _SCALAR if kind and len(getattr(feature, kind).value) == 1 else _LIST, path)
+        for name, steps in example.feature_lists.feature_list.items():
+            for kind in {step.WhichOneof("kind") for step in steps.feature} or {None}:
+                _merge(shapes, name, kind, _STEPS, path)
+    return shapes
+
+
+def _merge(shapes: dict[str, list[Any]], name: str, kind: str | None, depth: int, path: Location) -> None:
+    known = shapes.setdefault(name, [kind, depth])
+    if (kind and known[0] and kind != known[0]) or (depth == _STEPS) != (known[1] == _STEPS):
+        was, now = (known[0], kind) if kind != known[0] else ("a feature", "a feature list")
+        raise SparkMLError(f"{name!r} is both {was} and {now}, as seen in {path}. A column can only have one type.")
+    known[:] = known[0] or kind, max(known[1], depth)
+
+
+def read(spark: Any, path: PathLike) -> Any:
+    """A DataFrame of the Examples or SequenceExamples in a file, in a folder, or matching a name like `train-*`.
+
+    Every record is checked, and the schema comes from all of them. A feature that always has one value is a plain
+    column, any other is an array, and a feature list is an array of arrays. An absent feature is null.
+    """
+    files, session = _find(locate(path)), Session(spark)
+    if not files:
+        raise SparkMLError(f"There are no TFRecord files at {locate(path)}.")
+    job = session.start(lambda index: json.dumps(_shapes(files[index])), len(files), "sparkml: read TFRecords")
+    shapes: dict[str, list[Any]] = {}
+    for file, found in zip(files, job.outcome(), strict=True):
+        for name, (kind, depth) in json.loads(found).items():
+            _merge(shapes, name, kind, depth, file)
+    if not shapes:
+        raise SparkMLError(f"The TFRecord files at {locate(path)} hold no features, so there are no columns.")
+    fields = []
+    for name, (kind, depth) in sorted(shapes.items()):
+        arrow_type = ARROW_TYPES[kind or BYTES]
+        for _ in range(depth):
+            arrow_type = pa.list_(arrow_type)
+        fields.append((name, arrow_type))
+    return to_frame(session, files, pa.schema(fields))
+
+
+def to_frame(session: Session, files: list[Location], schema: pa.Schema) -> Any:
+    from pyspark.sql.pandas.types import from_arrow_schema
+
+    def task(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        for index in chain.from_iterable(batch.column(0).to_pylist() for batch in batches):
+            rows, size = [], 0
+            for example in read_examples(files[index]):
+                rows.append(example)
+                size += example.ByteSize()
+                if len(rows) == _BATCH_ROWS or size > _BATCH_BYTES:
+                    yield decode_batch(rows, schema)
+                    rows, size = [], 0
+            if rows:
+                yield decode_batch(rows, schema)
+
+    return session.spark.range(0, len(files), 1, len(files)).mapInArrow(task, from_arrow_schema(schema))
+
+
+def _has_steps(kind: pa.DataType) -> bool:
+    return is_list(kind) and is_list(kind.value_type)
+
+
+def decode_batch(examples: list[Any], schema: pa.Schema) -> pa.RecordBatch:
+    contexts = [example.context.feature for example in examples]
+    arrays = []
+    for field in schema:
+        name = field.name
+        values: list[Any]
+        if _has_steps(field.type):
+            lists = (example.feature_lists.feature_list for example in examples)
+            values = [list(map(values_of, each[name].feature)) if name in each else None for each in lists]
+        else:
+            values = [values_of(each[name]) if name in each else None for each in contexts]
+            if not is_list(field.type):
+                values = [each[0] if each else None for each in values]
+        arrays.append(pa.array(values, field.type))
+    return pa.RecordBatch.from_arrays(arrays, schema=schema)
+
+
+def encode_batch(batch: pa.RecordBatch) -> Iterator[bytes]:
+    plain, stepped = [], []
+    for name, column in zip(batch.schema.names, batch.columns, strict=True):
+        inner = column
+        while is_list(inner.type):
+            if (inner := inner.flatten()).null_count:
+                raise SparkMLError(f"The column {name!r} has a null inside an array, which a feature cannot hold.")
+        if _has_steps(column.type):
+            kind, steps = feature_column(column.flatten())
+            each_step = iter(steps)
+            lengths = column.value_lengths().to_pylist()
+            stepped.append(
+                (name, kind, [None if size is None else [next(each_step) for _ in range(size)] for size in lengths])
+            )
+        else:
+            plain.append((name, *feature_column(column)))
+    for row in range(len(batch)):
+        example = SequenceExample()
+        example.context.SetInParent()
+        for name, kind, values in plain:
+            if values[row] is not None:
+                fill(example.context.feature[name], kind, values[row] or ())
+        for name, kind, rows in stepped:
+            if rows[row] is not None:
+                holder = example.feature_lists.feature_list[name]
+                for step in rows[row] or ():
+                    fill(holder.feature.add(), kind, step or ())
+        yield example.SerializeToString(deterministic=True)
+
+
+def _check_writable(frame: Any) -> None:
+    from pyspark.sql.pandas.types import to_arrow_type
+
+    for field in frame.schema:
+        kind = None
+        with suppress(Exception):  # a type that Arrow lacks is refused below
+            arrow_type = to_arrow_type(field.dataType)
+            kind = feature_kind(arrow_type.value_type if _has_steps(arrow_type) else arrow_type)
+        if kind is None or frame.columns.count(field.name) > 1:
+            fault = "is there twice" if kind else f"is {field.dataType.simpleString()}, which no feature can hold"
+            raise UsageError(f"The column {field.name!r} {fault}. Drop it, or cast it to text, a number or an array.")
+
+
+def _write_partition(folder: Location, compress: bool, batches: Iterable[pa.RecordBatch]) -> str | None:
+    records = chain.from_iterable(map(encode_batch, batches))
+    if (first := next(records, None)) is None:
+        return None
+    name = uuid.uuid4().hex
+    with (folder / name).writer(durable=True) as stored:
+        zipped: Any = gzip.GzipFile("", "wb", 6, stored, mtime=0) if compress else nullcontext(stored)
+        with zipped as file:
+            for record in chain([first], records):
+                file.write(frame(record))
+    return name
+
+
+def write(df: Any, path: PathLike, *, compression: str | None = None, overwrite: bool = False) -> None:
+    """Writes a DataFrame to `path/*.tfrecords`, a file for each partition, or with "gzip" to `*.tfrecords.gz`.
+
+    Rows become Examples, or SequenceExamples if a column is an array of arrays. A null is an absent feature. Floats
+    are stored in 32 bits, which is all that the format has.
+    """
+    if compression not in (None, "gzip"):
+        raise UsageError(f'compression should be None or "gzip", but is {compression!r}.')
+    _check_writable(df)
+    folder, token = locate(path), uuid.uuid4().hex[:8]
+    with stopping_plainly(folder, "Nothing was published."):
+        old = [name for name in folder.names() if not name.startswith((".", "_"))]
+        if foreign := [name for name in old if not _OURS.fullmatch(name)]:
+            raise SparkMLError(f"{folder} already holds other files, such as {foreign[0]}. Choose an empty folder.")
+        if old and not overwrite:
+            raise SparkMLError(f"{folder} already holds TFRecord files. Pass overwrite=True to replace them.")
+        scratch, session = folder / f".unfinished-{token}", Session(df.sparkSession)
+        try:
+            task = partial(_write_partition, scratch, bool(compression))
+            written = session.start_on_rows(df, task, "sparkml: write TFRecords").outcome()
+            for index, name in enumerate(written):
+                (scratch / name).move_to(folder / f"part-{token}-{index:05}.tfrecords{'.gz' * bool(compression)}")
+            if not written:
+                (folder / f"part-{token}-00000.tfrecords").write(b"")
+            for name in old:
+                (folder / name).delete()
+        finally:
+            scratch.delete()
