@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from sparkml.training.estimator_trainer import EstimatorTrainer
     from sparkml.training.keras_trainer import KerasTrainer
     from sparkml.training.trial import Trial
+    from sparkml.tuning.debug import debug_trial
     from sparkml.tuning.result import SearchResult, TrialResult, open_search
     from sparkml.tuning.tune import tune
 
@@ -27,6 +28,7 @@ __all__ = [
     "TrialResult",
     "choice",
     "constant",
+    "debug_trial",
     "enable_estimator",
     "integer",
     "loguniform",
@@ -49,6 +51,7 @@ _HOMES = {
     "training.estimator_trainer": ("EstimatorTrainer",),
     "training.keras_trainer": ("KerasTrainer",),
     "training.trial": ("Trial",),
+    "tuning.debug": ("debug_trial",),
     "tuning.result": ("SearchResult", "TrialResult", "open_search"),
     "tuning.tune": ("tune",),
 }

@@ -8,6 +8,7 @@ from typer import Argument, Option
 
 import sparkml
 from sparkml.errors import UsageError
+from sparkml.messages import log
 
 app = typer.Typer(
     help="From a pile of images to a tuned model. To see it work, run: sparkml demo",
@@ -98,10 +99,22 @@ def prepare(
 
 @app.command(epilog="Example: sparkml tune conf/flowers.yaml tune.trials=40")
 def tune(
-    config: ConfigPath, overrides: Overrides = None, overwrite: Overwrite = False, as_json: AsJson = False
+    config: ConfigPath,
+    overrides: Overrides = None,
+    overwrite: Overwrite = False,
+    retry_failed: Annotated[bool, Option("--retry-failed", help="Run failed and timed-out trials again.")] = False,
+    debug: Annotated[int | None, Option(min=0, metavar="TRIAL", help="Run only this trial, in this process.")] = None,
+    as_json: AsJson = False,
 ) -> None:
     """Run a config's search. The same command again resumes it."""
-    _run_config(config, [*(overrides or []), *["tune.overwrite=true"] * overwrite], "tune", as_json)
+    overrides = [*(overrides or []), *["tune.overwrite=true"] * overwrite, *["tune.retry_failed=true"] * retry_failed]
+    if debug is None:
+        _run_config(config, overrides, "tune", as_json)
+    else:
+        from sparkml.cli.render import show_epochs
+        from sparkml.config.runner import Config
+
+        show_epochs(Config(config, overrides).debug(debug), as_json)
 
 
 @app.command(epilog="Example: sparkml run conf/flowers.yaml prepare.source=photos")
@@ -128,6 +141,21 @@ def verify(path: Annotated[str, Argument(help="A dataset's folder.")], as_json: 
     from sparkml.cli.render import show_faults
 
     show_faults(sparkml.open_dataset(path), as_json)
+
+
+@app.command(epilog="Example: sparkml sync runs/flowers")
+def sync(
+    path: Annotated[str, Argument(help="A search's folder.")],
+    tracking_uri: Annotated[str | None, Option(help="The MLflow store. Default: the search's own.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Send MLflow whatever it lacks of a search."""
+    from sparkml.storage import locate
+    from sparkml.tracking import tracker
+
+    log.info(f"MLflow at {tracker.sync(locate(path), tracking_uri)} is up to date.")
+    if as_json:
+        _show(sparkml.open_search(path), as_json)
 
 
 @app.command(epilog="Example: sparkml ui runs/flowers")

@@ -46,6 +46,15 @@ def show(result: Any, as_json: bool) -> None:
         printers[type(each)](each, console)
 
 
+def show_epochs(epochs: list[dict[str, float]], as_json: bool) -> None:
+    lines = (" ".join(f"{name}={leaderboard.short(value)}" for name, value in row.items()) for row in epochs)
+    print(json.dumps(list(map(_finite, epochs))) if as_json else "\n".join(lines))
+
+
+def _finite(metrics: dict[str, float]) -> dict[str, float | None]:
+    return {name: value if math.isfinite(value) else None for name, value in metrics.items()}
+
+
 def show_faults(data: Dataset, as_json: bool) -> None:
     from sparkml.dataset.verify import faults
 
@@ -79,14 +88,14 @@ def _plain(result: Any) -> Any:
         "mode": state.goal.mode,
         "best": next(map(_plain_trial, state.ranked()), None),
         "trials": [_plain_trial(trial) for trial in state.trials],
+        "confirmation": (found := result.confirmation) and {"ahead": found.ahead, "verdict": found.verdict},
         "run_id": result.run_id,
         "tracking_uri": without_secrets(result.tracking_uri),
     }
 
 
 def _plain_trial(trial: Any) -> dict[str, Any]:
-    metrics = {name: value if math.isfinite(value) else None for name, value in trial.metrics.items()}
-    return {**{key: getattr(trial, key) for key in COLUMNS}, "params": trial.params, "metrics": metrics}
+    return {**{key: getattr(trial, key) for key in COLUMNS}, "params": trial.params, "metrics": _finite(trial.metrics)}
 
 
 def _near(path: str) -> str:
@@ -119,11 +128,13 @@ def _dataset(data: Dataset, console: Console) -> None:
 def _search(search: SearchResult, console: Console) -> None:
     state, status, path = search._state, _status(search), _near(search.path)
     console.print(f"\nSearch {path}, {status}: {leaderboard.counts_line(state)}\n", soft_wrap=True)
-    shown = state.ranked()[:_LEADERS] + [trial for trial in state.trials if not trial.is_final][:_LEADERS]
+    shown = state.ranked()[:_LEADERS] + [trial for trial in state.everything if not trial.is_final][:_LEADERS]
     if shown:
         console.print(leaderboard.table(state, shown))
     troubled = [trial for trial in state.trials if trial.error]
     lines = ["", *(f"{trial.name} {trial.state}: {trial.error}" for trial in troubled[:_PROBLEMS])]
+    if search.confirmation:
+        lines.append(search.confirmation.verdict)
     if troubled:
         lines.append(f"To see a trial's log: sparkml inspect {path} --trial {troubled[0].number}")
     if status == "interrupted":

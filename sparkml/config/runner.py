@@ -7,13 +7,21 @@ from contextlib import contextmanager
 from typing import Any
 
 from sparkml.cluster.layout import require_workstation_gpus
+from sparkml.cluster.parcel import pack
 from sparkml.cluster.session import will_start_local
 from sparkml.config.document import Document
 from sparkml.config.sections import TEXT_KEYS, VERBS, Arguments, require_known, under
 from sparkml.errors import UsageError
+from sparkml.messages import log
 from sparkml.preprocess.prepare import prepare
+from sparkml.search.journal import JournalReader
+from sparkml.search.samplers import random_points
+from sparkml.search.state import SearchState
 from sparkml.storage import PathLike, locate
-from sparkml.tuning.options import needs_data
+from sparkml.training.preload import Preload
+from sparkml.tuning.agenda import trial_seed
+from sparkml.tuning.debug import debug_trial
+from sparkml.tuning.options import TuneOptions, needs_data
 from sparkml.tuning.tune import tune
 
 
@@ -71,3 +79,20 @@ class Config:
         if tuning:
             results["tune"] = tune(**{"data": results.get("prepare"), **tuning})
         return results
+
+    def debug(self, number: int) -> list[dict[str, float]]:
+        """Runs one trial in this process: the search's trial of that number, or else a random point."""
+        tuning = self.sections["tune"]
+        options = TuneOptions.check({key: value for key, value in tuning.items() if key not in ("data", "output")})
+        state = SearchState().apply_all(JournalReader(locate(tuning["output"])).read())
+        known = state.trials[number].params_at(0) if number < len(state.trials) else None
+        params = next(random_points(options.space, options.seed, number)) if known is None else known
+        seed = trial_seed(options.seed, number) if known is None else state.trials[number].seed
+        data = tuning.get("data") or (prepare(**self.sections["prepare"]) if "prepare" in self.sections else None)
+        log.info(f"Running trial {number} in this process, with {params}.")
+        parcel = pack(options.trainer, "The trainer")
+        Preload.guess(options.trainer, parcel).apply(required=True)
+        with parcel.opened() as trainer:
+            return debug_trial(
+                trainer, data, params=params, metric=options.metric, epochs=options.epochs, seed=seed, number=number
+            )

@@ -64,7 +64,7 @@ def tfds_files(name: str, manifest: Manifest, always_present: set[str]) -> dict[
             }
         )
     name = re.sub(r"[^a-z0-9]+", "_", name.lower()).strip("_")
-    info = {
+    info: dict[str, Any] = {
         "name": name if name[:1].isalpha() else f"images_{name}",
         "version": "1.0.0",
         "fileFormat": "tfrecord",

@@ -223,7 +223,8 @@ def transformed(picture: Picture, transform: Callable[[Image.Image], Any]) -> Pi
     except Exception as error:
         raise BadImage(f"transform raised {type(error).__name__}: {error}") from None
     if not isinstance(result, Image.Image) or not (result.width and result.height):
-        raise BadImage(f"transform should return a PIL image or a uint8 array, but returned {result!r:.80}")
+        found = f"a {result.dtype} array" if isinstance(result, np.ndarray) else f"{result!r:.80}"
+        raise BadImage(f"transform should return a PIL image or a uint8 array, but returned {found}")
     return Picture(_shown(result, b""), 1, (result.height, result.width))
 
 

@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from sparkml.dataset.manifest import Manifest
 from sparkml.errors import SparkMLError, some
+
+_LIKE_NO_VALUE = ("na", "n/a", "nan", "null", "none", "-1", "-", "?")
 
 
 def in_label_order(names: Iterable[str]) -> list[str]:
@@ -66,3 +70,22 @@ def strata(labels: pa.Array, kind: str | None) -> np.ndarray:
         rarity = np.argsort(np.argsort(-np.bincount(tags), kind="stable"))
         np.maximum.at(result, owners, rarity[tags] + 1)
     return result
+
+
+def doubts(manifest: Manifest) -> Iterator[str]:
+    """Classes that can be right, but more often come from a slip in the source."""
+    if manifest.label_kind not in ("class", "multilabel"):
+        return
+    classes, images = manifest.classes, sum(shard.records for shard in manifest.shards)
+    if len(classes) == 1:
+        yield f"There is only one class, {classes[0]!r}, so a model has nothing to tell apart."
+    if len(classes) > max(10, images * 0.8):
+        yield f"Nearly every image has a class of its own, such as {classes[0]!r}. Check label_column and label_kind."
+    if odd := [name for name in classes if name.lower() in _LIKE_NO_VALUE]:
+        yield f"These are kept as classes: {some(odd)}. If they mean that there is no label, leave those cells empty."
+    spellings = Counter(name.casefold() for name in classes)
+    if twins := [name for name in classes if len(name) > 2 and spellings[name.casefold()] > 1]:
+        yield f"These classes differ only in letter case, and are kept apart: {some(twins)}."
+    counts = manifest.class_counts.get("train", [1] * len(classes))
+    if unseen := [name for name, count in zip(classes, counts, strict=True) if not count]:
+        yield f"The train split has no image of: {some(unseen)}."

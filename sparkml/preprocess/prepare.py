@@ -23,7 +23,7 @@ from sparkml.dataset.dataset import Dataset, as_dataset
 from sparkml.dataset.manifest import Manifest
 from sparkml.errors import SparkMLError, UsageError, some
 from sparkml.messages import log, plural
-from sparkml.preprocess import report
+from sparkml.preprocess import labels, report
 from sparkml.preprocess.items import REASONS, Reader
 from sparkml.preprocess.options import PrepareOptions
 from sparkml.preprocess.plan import Plan, make_plan
@@ -214,6 +214,8 @@ def _check_rejects(rejected: pa.Table, total: int, ignored: pa.Table, options: P
             if len(rejected) == total
             else f"Mend or remove them, or raise max_rejected from {options.max_rejected}."
         )
+        if all(reason.startswith("transform") for reason in counts):
+            way_out = "Mend the transform."
         raise SparkMLError(
             f"{len(rejected):,} of the {total:,} images in {where} were rejected, so nothing was published. {way_out}\n"
             + "\n".join(lines)
@@ -228,6 +230,8 @@ def _tell(dataset: Dataset, outcome: Outcome, options: PrepareOptions, seconds: 
         log.warning(f"Rejected {plural(len(rejected), 'image')}, such as {first['id']}: {first['reason']}.")
     if conflicts := (twins := dataset._arrow_table("duplicates"))["id"].filter(twins["conflict"])[:2].to_pylist():
         log.warning(f"Some identical files have different labels, such as {' and '.join(conflicts)}.")
+    for doubt in labels.doubts(dataset._manifest):
+        log.warning(doubt)
     if not options.channels and (lost := sum(receipt.colour_lost for receipt in outcome.receipts)):
         log.warning(
             f"The sample was all grey, so {plural(lost, 'colour image')} became grey. Set channels=3 to keep colour."

@@ -30,9 +30,11 @@ def _params(trial: TrialState, names: Iterable[str]) -> str:
 
 
 def ending_line(trial: TrialState, varying: list[str]) -> str:
-    outcome = trial.error or f"{trial.goal.metric} {trial.score:.5g} in {plural(trial.epochs, 'epoch')}"
+    scored = "no score yet" if trial.score is None else f"{trial.goal.metric} {trial.score:.5g}"
+    outcome = trial.error or f"{scored} in {plural(trial.epochs, 'epoch')}"
     params = _params(trial, varying)
-    return f"{trial.name} {trial.state}: {outcome}" + (f" ({params})" if params else "")
+    name = trial.name if trial.repeats is None else f"{trial.name}, of trial {trial.repeats},"
+    return f"{name} {trial.state}: {outcome}" + (f" ({params})" if params else "")
 
 
 def counts_line(state: SearchState) -> str:
@@ -55,12 +57,18 @@ def table(state: SearchState, trials: Iterable[TrialState]) -> Table:
         score = "" if trial.score is None else f"{trial.score:.5g}"
         params = (short(trial.params[name]) if name in trial.params else "" for name in varying)
         state_text = Text(trial.state, _COLOURS.get(trial.state, ""))
-        result.add_row(str(trial.number), state_text, score, str(trial.epochs), *map(Text, params))
+        result.add_row(
+            str(trial.number) if trial.repeats is None else f"{trial.repeats} again",
+            state_text,
+            score,
+            str(trial.epochs),
+            *map(Text, params),
+        )
     return result
 
 
 def live(state: SearchState, started: float) -> RenderableType:
     ended, total = sum(trial.is_final for trial in state.trials), state.settings["trials"]
-    shown = state.ranked()[:3] + [trial for trial in state.trials if trial.state == "running"][:12]
+    shown = state.ranked()[:3] + [trial for trial in state.everything if trial.state == "running"][:12]
     progress = bar("Searching", ended, total, f"{ended} of {total} trials, {duration(time.monotonic() - started)}")
     return Group(progress, table(state, shown) if shown else Text("Starting slots..."))

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
 from typing import Any, Protocol
 
+from sparkml.search.evolution import EvolutionSampler
 from sparkml.search.space import Params, Space, canonical
 from sparkml.search.state import TrialState
 
-NAMES = ("tpe", "random", "grid")
+NAMES = ("tpe", "random", "grid", "evolution")
 IsNew = Callable[[Params], bool]
 
 
@@ -55,14 +56,17 @@ class GridSampler:
 
 
 class Points:
-    """Hands out the sampler's points, and never one that a running trial has."""
+    """Hands out the `first` points and then the sampler's, and never one that a running trial has."""
 
-    def __init__(self, sampler: Any, space: Space, seed: int, budget: int) -> None:
+    def __init__(self, sampler: Any, space: Space, seed: int, budget: int, first: Iterable[Params] = ()) -> None:
+        self._first = list(first)
         self._sampler: Sampler
         if sampler == "grid":
             self._sampler = GridSampler(space)
         elif sampler == "random" or not space.varying:
             self._sampler = RandomSampler(space, seed)
+        elif sampler == "evolution":
+            self._sampler = EvolutionSampler(space, seed, budget, RandomSampler(space, seed))
         else:
             from sparkml.search.optuna_sampler import OptunaSampler
 
@@ -76,9 +80,11 @@ class Points:
 
     def next(self, trials: list[TrialState]) -> Params | None:
         """None if the points are used up, or the next one has to wait for its twin to end."""
-        self._latest.update((canonical(trial.params), trial) for trial in trials[self._known :])
+        self._latest.update((canonical(trial.params_at(0)), trial) for trial in trials[self._known :])
         self._known = len(trials)
         params, self._held = self._held, None
+        if params is None:
+            params = next((point for point in self._first if canonical(point) not in self._latest), None)
         if params is None:
             params = self._sampler.propose(trials, lambda point: canonical(point) not in self._latest)
         if params is None:

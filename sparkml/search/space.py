@@ -77,6 +77,12 @@ class Dimension:
             return self.options[int(rng.random() * len(self.options))]
         return self.at(rng.random())
 
+    def position(self, value: float) -> float:
+        low, high = self.values
+        return (
+            math.log(value / low) / math.log(high / low) if self.kind == "loguniform" else (value - low) / (high - low)
+        )
+
     def at(self, position: float) -> float:
         """The value at a position from 0 to 1 along a continuous dimension."""
         low, high = self.values
@@ -181,8 +187,23 @@ class Space:
         params: Params = {}
         for name, dimension in self.dimensions.items():
             if dimension.applies(params):
-                known = fixed is not None and name in fixed
-                params[name] = fixed[name] if fixed and known else dimension.draw(random.Random(f"{seed}:{name}"))
+                params[name] = (
+                    fixed[name] if fixed and name in fixed else dimension.draw(random.Random(f"{seed}:{name}"))
+                )
+        return params
+
+    def completed(self, given: Mapping[str, Any], seed: object) -> Params:
+        """A point that the user gave, checked, with whatever it leaves out drawn at random."""
+        fixed = json_value(given)
+        for name, value in fixed.items():
+            if (dimension := self.dimensions.get(name)) is None:
+                raise UsageError(f"The space has no {name!r}. {did_you_mean(name, self.dimensions, 'Its params are')}")
+            if not dimension.holds(value):
+                raise UsageError(f"{name}={value!r} is outside the space, where it is {dimension}.")
+            fixed[name] = float(value) if dimension.is_continuous else value
+        params = self.draw(seed, fixed)
+        if unused := fixed.keys() - params.keys():
+            raise UsageError(f"In {dict(given)}, the `when` of {', '.join(sorted(unused))} is not met.")
         return params
 
     def holds(self, params: Params) -> bool:

@@ -21,7 +21,8 @@ Metrics = dict[str, float]
 
 
 def trial_name(number: int) -> str:
-    return f"trial-{number:03}"
+    """The reruns of the last round count down from -1, so that a search can be extended after them."""
+    return f"trial-{number:03}" if number >= 0 else f"rerun-{-1 - number:03}"
 
 
 def trial_folder(number: int) -> str:
@@ -63,6 +64,7 @@ class TrialState:
     params: Params
     seed: int
     goal: Goal
+    repeats: int | None = None  # the trial that it is a rerun of
     state: str = "waiting"
     attempts: int = 0
     losses: int = 0  # attempts in a row that were lost with their slot before a new checkpoint
@@ -71,6 +73,7 @@ class TrialState:
     times: dict[int, float] = field(default_factory=dict)
     returned: Metrics = field(default_factory=dict)
     checkpoints: dict[int, str] = field(default_factory=dict)
+    adoptions: list[Record] = field(default_factory=list)  # each time that it went on from another's checkpoint
     model: str | None = None
     error: str | None = None
     traceback: str | None = None
@@ -112,6 +115,16 @@ class TrialState:
         losses = {epoch: self.goal.loss(metrics) for epoch, metrics in self.history.items()}
         return {epoch: loss for epoch, loss in losses.items() if loss is not None}
 
+    def params_at(self, epoch: int) -> Params:
+        return next((each["before"] for each in self.adoptions if each["epoch"] >= epoch), self.params)
+
+    def resume_point(self) -> tuple[int, str | None]:
+        """The epoch after which its next attempt begins, and the checkpoint for that."""
+        own = max(self.checkpoints, default=0)
+        if self.adoptions and self.adoptions[-1]["epoch"] >= own:
+            return self.adoptions[-1]["epoch"], self.adoptions[-1]["checkpoint"]
+        return own, self.checkpoints.get(own)
+
     def best_checkpoint_epoch(self) -> int | None:
         curve = self.curve()
         scored = [epoch for epoch in self.checkpoints if epoch in curve]
@@ -136,6 +149,7 @@ class SearchState:
         self.id = ""
         self.goal = Goal()
         self.trials: list[TrialState] = []
+        self.reruns: list[TrialState] = []
         self.settings: dict[str, Any] = {}  # of the latest call of `tune`
         self.outcome: str | None = None  # how that call ended: finished, interrupted or failed
         self.reason: str | None = None
@@ -149,6 +163,13 @@ class SearchState:
             found = "it has no journal" if folder.exists() else "there is no such folder"
             raise SparkMLError(f"{folder} is not a search: {found}. Give the `output` of a call of tune.")
         return state
+
+    @property
+    def everything(self) -> list[TrialState]:
+        return self.trials + self.reruns
+
+    def get(self, number: int) -> TrialState:
+        return self.trials[number] if number >= 0 else self.reruns[-1 - number]
 
     def ranked(self) -> list[TrialState]:
         """The trials that can be best, best first."""
@@ -169,8 +190,9 @@ class SearchState:
             getattr(self, f"_on_{record['type']}")(record)
             return
         if record["type"] == "created":
-            self.trials.append(TrialState(record["trial"], record["params"], record["seed"], self.goal))
-        trial = self.trials[record["trial"]]
+            created = TrialState(record["trial"], record["params"], record["seed"], self.goal, record.get("repeats"))
+            (self.trials if created.repeats is None else self.reruns).append(created)
+        trial = self.get(record["trial"])
         trial.revision = record["n"]
         if record["type"] != "created":
             getattr(self, f"_on_{record['type']}")(trial, record)
@@ -183,7 +205,7 @@ class SearchState:
         self.settings, self.outcome, self.reason = record["settings"], None, None
         self.goal.metric, self.goal.mode = self.settings["metric"], self.settings["mode"]
         self._suspend(record)
-        for trial in self.trials:
+        for trial in self.everything:
             trial.rescore()
 
     def _on_closed(self, record: Record) -> None:
@@ -191,7 +213,7 @@ class SearchState:
         self._suspend(record)
 
     def _suspend(self, record: Record) -> None:
-        for trial in self.trials:
+        for trial in self.everything:
             if trial.state == "running":
                 trial.state, trial.revision = "waiting", record["n"]
 
@@ -215,6 +237,17 @@ class SearchState:
 
     def _on_stopping(self, trial: TrialState, record: Record) -> None:
         trial.told_to_stop = True
+
+    def _on_adopted(self, trial: TrialState, record: Record) -> None:
+        trial.adoptions.append({**record, "before": trial.params})
+        trial.state, trial.params = "waiting", record["params"]
+        trial.rewind(record["epoch"])
+
+    def _on_retried(self, trial: TrialState, record: Record) -> None:
+        trial.params, trial.adoptions, trial.returned = trial.params_at(0), [], {}
+        trial.state, trial.losses, trial.told_to_stop = "waiting", 0, False
+        trial.error = trial.traceback = trial.model = trial.ended = None
+        trial.rewind(0)
 
     def _on_lost(self, trial: TrialState, record: Record) -> None:
         trial.state = "waiting"

@@ -40,6 +40,7 @@ def serve(search: str | None, tracking_uri: str | None, port: int | None, browse
     link = store.read_link(locate(search), SearchState.read(locate(search)).id) if search else {}
     uri = store.check_uri(tracking_uri) if tracking_uri else link.get("tracking_uri") or store.choose_uri(None)
     page = f"/#/experiments/{link['experiment_id']}/runs" if link else "/#/experiments"
+    page += "?workflowType=machine_learning"  # or it opens on its pages for language models
 
     def announce(address: str) -> None:
         print(f"The dashboard is at {address}{page}", flush=True)

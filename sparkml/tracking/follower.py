@@ -47,9 +47,8 @@ class _Follower:
                 synced = self._pass(read=True, abandoned=False)
                 pause = _PASS_SECONDS if synced else min(_LONGEST_RETRY_SECONDS, max(pause, 0.5) * 2)
             # Read once more and no further: the next driver may already be writing, and has a follower of its own.
-            abandoned = sys.stdin.buffer.read() != b"driver lives"
             deadline, read = time.monotonic() + _LAST_TRIES_SECONDS, True
-            while not self._pass(read=read, abandoned=abandoned) and time.monotonic() < deadline:
+            while not self._pass(read=read, abandoned=True) and time.monotonic() < deadline:
                 read = False
                 time.sleep(1)
 

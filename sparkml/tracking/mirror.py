@@ -90,7 +90,6 @@ class Mirror:
         # Beside the database, and not wherever this process happens to run.
         database = store.sqlite_path(self._uri)
         artifacts = Path(database).parent.joinpath("mlruns", runs.clean_key(name)).as_uri() if database else None
-        # Without this tag the dashboard opens on its pages for language models.
         return self._client.create_experiment(name, artifacts, {"mlflow.experimentKind": "custom_model_development"})
 
     def sync(self, abandoned: bool, progress: Callable[[int], None]) -> None:
@@ -103,7 +102,7 @@ class Mirror:
             (self._folder / store.LINK).write_json({**link, "tracking_uri": store.without_secrets(self._uri)}, indent=1)
             self._linked = True
         behind = [
-            trial for trial in state.trials if trial.attempts and self._settled.get(trial.number) != trial.revision
+            trial for trial in state.everything if trial.attempts and self._settled.get(trial.number) != trial.revision
         ]
         for done, trial in enumerate(behind, 1):
             self._sync_trial(trial, known.id, abandoned)

@@ -10,7 +10,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from sparkml.search.state import SearchState, TrialState
+from sparkml.search.confirmation import confirmation_of
+from sparkml.search.state import SearchState, TrialState, trial_name
 
 SEARCH_TAG, TRIAL_TAG, REVISION_TAG = "sparkml.search", "sparkml.trial", "sparkml.revision"
 LONGEST_PARAM = 6000
@@ -72,17 +73,22 @@ def trial_run(search: SearchState, trial: TrialState, abandoned: bool) -> Run:
         "sparkml.state": state,
         "sparkml.error": trial.error,
         "sparkml.attempts": trial.attempts,
+        "sparkml.rerun_of": None if trial.repeats is None else trial_name(trial.repeats),
+        "sparkml.donors": ", ".join(f"{trial_name(each['donor'])} at {each['epoch']}" for each in trial.adoptions)
+        or None,
         "sparkml.seed": trial.seed,
         "sparkml.host": trial.place.get("host"),
         "sparkml.gpus": ",".join(trial.place.get("gpus", [])) or None,
     }
+    # MLflow's params can never change, so those that still may are held back.
+    params = trial.params if trial.is_final or search.settings["scheduler"] != "pbt" else {}
     return Run(
         name=trial.name,
         status="RUNNING" if state == "running" else _TRIAL_STATUS.get(state, "KILLED"),
         revision=f"{trial.revision} {state}",
         started=trial.started or search.updated,
         ended=ended,
-        params=_texts({name: as_text(value) for name, value in trial.params.items()}, LONGEST_PARAM),
+        params=_texts({name: as_text(value) for name, value in params.items()}, LONGEST_PARAM),
         tags=_texts(tags, _LONGEST_TAG),
         points=_points(points),
     )
@@ -97,6 +103,8 @@ def parent_run(search: SearchState, abandoned: bool) -> Run:
     if ranked:
         tags |= {"best.trial": ranked[0].name, "best.score": ranked[0].score}
         tags |= {f"best.params.{name}": as_text(value) for name, value in ranked[0].params.items()}
+    if confirmation := confirmation_of(search):
+        tags["best.confirmation"] = confirmation.verdict
     tags["mlflow.note.content"] = _summary(search, ranked)
 
     points, best = [], math.inf

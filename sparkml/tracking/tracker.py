@@ -10,11 +10,14 @@ import subprocess
 import sys
 import threading
 import time
-from contextlib import suppress
+from contextlib import closing, suppress
 
+from sparkml.cluster import lease
+from sparkml.errors import SparkMLError
 from sparkml.messages import log, plural
+from sparkml.search.state import SearchState
 from sparkml.storage import Location
-from sparkml.tracking.store import without_secrets
+from sparkml.tracking.store import choose_uri, without_secrets
 
 # The follower retries by itself, after asking what arrived. MLflow's blind retries could create a run twice.
 _SETTINGS = {"MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0", "MLFLOW_ENABLE_ASYNC_LOGGING": "false"}
@@ -23,7 +26,8 @@ _SILENCE_SECONDS = 600.0  # a large model may take this long to upload
 
 
 class Tracker:
-    def __init__(self) -> None:
+    def __init__(self, *, quiet: bool = False) -> None:
+        self._quiet = quiet
         start = f"import sys; sys.path[:] = {sys.path!r}; from sparkml.tracking.follower import main; main()"
         self._process = subprocess.Popen(
             [sys.executable, "-c", start],
@@ -62,17 +66,17 @@ class Tracker:
                 self._error, self._warned = None, False
             elif "error" in report:
                 self._error = report["error"]
-                if not self._warned and not report["busy"]:
+                if not (self._warned or self._quiet or report["busy"]):
                     self._warned = True
                     where = without_secrets(self._following[1])
                     log.warning(
                         f"Cannot write to MLflow at {where}. The search goes on, and loses nothing. {self._error}"
                     )
 
-    def finish(self, *, driver_lives: bool = False) -> str | None:
+    def finish(self) -> str | None:
         """Waits for the last pass. Returns what went wrong, if MLflow is still behind."""
         assert self._following
-        self._write(b"driver lives" if driver_lives else b"", last=True)
+        self._write(b"", last=True)
         self._heard = note_at = time.monotonic()
         while self._listener.is_alive() and time.monotonic() - self._heard < _SILENCE_SECONDS:
             self._listener.join(0.5)
@@ -80,7 +84,8 @@ class Tracker:
                 note_at = time.monotonic()
                 log.info(f"Waiting for MLflow, which is {plural(self._left, 'trial')} behind.")
         died = self._listener.is_alive() or self._process.wait() != 0
-        if error := "its process hung or was killed" if died else self._error:
+        error = "its process hung or was killed" if died else self._error
+        if error and not self._quiet:
             log.warning(f"MLflow is behind. To catch up, run: sparkml sync {shlex.quote(str(self._following[0]))}")
         return error
 
@@ -93,3 +98,15 @@ class Tracker:
             with suppress(OSError):
                 assert pipe
                 pipe.close()
+
+
+def sync(folder: Location, tracking_uri: str | None) -> str:
+    """Brings MLflow up to date with a search that is not running. Returns the store."""
+    uri = choose_uri(tracking_uri, SearchState.read(folder).settings["tracking_uri"])
+    if lease.is_live(folder):
+        raise SparkMLError(f"{folder} is running, and keeps trying MLflow by itself. Sync it when it has ended.")
+    with closing(Tracker(quiet=True)) as tracker:
+        tracker.follow(folder, uri)
+        if error := tracker.finish():
+            raise SparkMLError(f"Cannot write to MLflow at {without_secrets(uri)}: {error}")
+    return without_secrets(uri)

@@ -22,14 +22,19 @@ def inter_op_threads() -> int:
 
 def configure(seed: int) -> None:
     """A library that is not loaded yet is configured when the trainer imports it."""
+    wrapt.register_post_import_hook(_configure_tensorflow, "tensorflow")
+    seed_libraries(seed)
+
+
+def seed_libraries(seed: int) -> None:
+    """Forked children start with their template's random state. Keras draws its seeds from Python's."""
     random.seed(seed)
-    # Forked children start with their template's random state.
     wrapt.register_post_import_hook(lambda numpy: numpy.random.seed(seed), "numpy")
-    wrapt.register_post_import_hook(lambda tf: _configure_tensorflow(tf, seed), "tensorflow")
+    wrapt.register_post_import_hook(lambda tf: tf.random.set_seed(seed), "tensorflow")
     wrapt.register_post_import_hook(lambda torch: torch.manual_seed(seed), "torch")
 
 
-def _configure_tensorflow(tf: Any, seed: int) -> None:
+def _configure_tensorflow(tf: Any) -> None:
     tf.config.threading.set_intra_op_parallelism_threads(resources.cores())
     tf.config.threading.set_inter_op_parallelism_threads(inter_op_threads())
     if os.environ.get("CUDA_VISIBLE_DEVICES"):
@@ -39,4 +44,3 @@ def _configure_tensorflow(tf: Any, seed: int) -> None:
                 tf.config.set_logical_device_configuration(card, [tf.config.LogicalDeviceConfiguration(limit)])
             else:
                 tf.config.experimental.set_memory_growth(card, True)
-    tf.random.set_seed(seed)

@@ -36,7 +36,11 @@ class TrialCallback(keras.callbacks.Callback):
             model.build_from_config(saved.keras_build_config(path))
         if not optimizer.built:
             optimizer.build(model.trainable_variables)  # or its state would be skipped without a word
+        # The checkpoint holds the learning rate too. Where it is another trial's, this one's params must win.
+        rates = [(each, each.numpy()) for each in optimizer.variables if each.name == "learning_rate"]
         model.load_weights(path)
+        for rate, value in rates if self._trial._order["adopted"] else ():
+            rate.assign(value)
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         trial, metrics = self._trial, scalars(logs or {})

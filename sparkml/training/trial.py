@@ -68,7 +68,7 @@ class Trial:
     def __init__(
         self, order: dict[str, Any], slot: Any, search: Location, scratch: Path, goal: Goal, data: Dataset | None
     ) -> None:
-        self.number: int = order["trial"]
+        self.number: int = order["number"]
         self.params: dict[str, Any] = order["params"]
         self.seed: int = order["seed"]
         self.data = data
@@ -92,6 +92,7 @@ class Trial:
         self._best_checkpoint: str | None = order["best_checkpoint"]
         self._model: str | None = None
         self._reports = 0
+        self._checks_metric = True
         self._lock = threading.RLock()
 
     def __repr__(self) -> str:
@@ -133,7 +134,8 @@ class Trial:
                     self._best_loss, self._best_checkpoint = loss, stored
                 if not math.isfinite(value := values.get(self._goal.metric, 0)):
                     self._diverge(f"{self._goal.metric} is {value}")
-                waits = loss is not None and self._epoch in self._order["judged"] and not self._told_to_stop
+                is_judged = (self._order["first_verdict"] or math.inf) <= self._epoch < self.max_epochs
+                waits = is_judged and loss is not None and not self._told_to_stop
                 event = {"epoch": max(1, self._epoch), "metrics": stored_metrics(values), "checkpoint": stored}
                 self._slot.send({"type": "reported", "waits": waits, **event})
                 if waits:
@@ -175,7 +177,7 @@ class Trial:
 
     def _require_metric(self, metrics: Mapping[str, float]) -> None:
         """For trainers that report the same names every epoch, and so know after one that the metric is wrong."""
-        if self._goal.metric not in metrics:
+        if self._checks_metric and self._goal.metric not in metrics:
             self.report(metrics)
             raise Ended
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import random
+import math
 import time
 from collections.abc import Callable
 from typing import Any
@@ -12,17 +12,39 @@ from sparkml.cluster.pool import Pool, Slot
 from sparkml.errors import SparkMLError
 from sparkml.messages import log
 from sparkml.reports.leaderboard import ending_line
+from sparkml.search.evolution import perturbed
 from sparkml.search.journal import Journal
-from sparkml.search.samplers import Points
-from sparkml.search.schedulers import make_scheduler
+from sparkml.search.schedulers import GO_ON, make_scheduler
 from sparkml.search.state import USABLE_STATES, SearchState, TrialState, log_path, trial_folder
 from sparkml.storage import Location
+from sparkml.tuning.agenda import Agenda, reaches_target
 from sparkml.tuning.options import TuneOptions
 from sparkml.tuning.retention import Retention
 from sparkml.tuning.triage import MISSING_METRIC, Triage, missing_metric
 
 # A trial that takes its executor down with it must not be tried for ever.
 _MOST_LOSSES = 3
+# A slow sampler with many idle slots must not hold up the verdicts of running trials.
+_ASSIGNING_SECONDS = 0.2
+
+
+def start_order(trial: TrialState, epochs: int) -> Message:
+    after, checkpoint = trial.resume_point()
+    best = trial.best_checkpoint_epoch() or 0
+    return {
+        "number": trial.number if trial.repeats is None else trial.repeats,
+        "params": trial.params,
+        "seed": trial.seed,
+        "epochs": epochs,
+        "folder": trial_folder(trial.number),
+        "first_verdict": None,
+        "told_to_stop": trial.told_to_stop and after == trial.epochs > 0,
+        "after_epoch": after,
+        "checkpoint": checkpoint,
+        "adopted": checkpoint != trial.checkpoints.get(after),
+        "best_checkpoint": trial.checkpoints.get(best),
+        "best_loss": trial.curve().get(best),
+    }
 
 
 class Driver:
@@ -30,82 +52,68 @@ class Driver:
         self, folder: Location, state: SearchState, journal: Journal, pool: Pool, options: TuneOptions
     ) -> None:
         self._state, self._journal, self._pool, self._options = state, journal, pool, options
-        self._points = Points(options.sampler, options.space, options.seed, options.trials)
-        self._scheduler = make_scheduler(options.scheduler, options.epochs)
-        self._judged = [epoch for epoch in range(1, options.epochs) if self._scheduler.judges(epoch)]
-        self._triage = Triage(state, options.space)
-        self._retention = Retention(folder, state)
-        self._running: dict[Slot, TrialState] = {}
-        self._waiting = [trial for trial in state.trials if not trial.is_final]
-        self._warned: set[str] = set()
+        self._deadline = time.monotonic() + (options.timeout or math.inf)
+        self._agenda = Agenda(state, options, self._record)
+        self._scheduler = make_scheduler(options.scheduler, options.epochs, options.seed)
         for trial in state.trials:
             for epoch, loss in trial.curve().items():
                 self._scheduler.on_report(trial.number, epoch, loss)
+        self._triage = Triage(state, options.space)
+        self._running: dict[Slot, TrialState] = {}
+        self._adopting: dict[TrialState, Message] = {}  # told to stop, so as to go on from another's checkpoint
+        self._cut_off: dict[TrialState, Message] = {}  # halted, and how each ends if it has no score
+        self._retention = Retention(folder, state, self._lent_checkpoints)
+        self._warned: set[str] = set()
 
     def run(self, tick: Callable[[], None]) -> None:
         """`tick` is called every turn, before anything is written."""
+        agenda = self._agenda
         try:
-            while self._running or self._unstarted():
+            while self._running or agenda.unstarted() or agenda.owes_last_round:
+                if not self._running and not agenda.unstarted():
+                    agenda.begin_last_round()
                 tick()
                 for slot, event in self._pool.poll():
                     getattr(self, f"_on_{event['type']}")(slot, event)
+                if time.monotonic() > self._deadline:
+                    self._time_out()
                 self._assign()
                 self._journal.flush()
                 self._pool.flush()
                 self._retention.sweep()
-                self._pool.resize(len(self._running) + self._unstarted())
+                self._pool.resize(len(self._running) + agenda.unstarted())
                 time.sleep(self._pool.pace.pause())
         finally:
             self._retention.close()
 
-    def _unstarted(self) -> int:
-        new = 0 if self._points.used_up else max(0, self._options.trials - len(self._state.trials))
-        return len(self._waiting) + new
-
     def _record(self, kind: str, trial: int, **fields: Any) -> None:
         self._state.apply(self._journal.add(kind, trial=trial, **fields))
 
+    def _warn_once(self, trial: TrialState, text: str) -> None:
+        if text not in self._warned:
+            self._warned.add(text)
+            log.warning(f"{trial.name}: {text}")
+
     def _assign(self) -> None:
+        deadline = time.monotonic() + _ASSIGNING_SECONDS
         for slot in self._pool.idle():
-            if len(self._running) >= (self._options.parallel or self._options.trials):
+            if len(self._running) >= (self._options.parallel or math.inf) or time.monotonic() > deadline:
                 break
-            if trial := self._next_trial():
+            if trial := self._agenda.next():
                 self._start(trial, slot)
-            elif not self._unstarted():
+            elif not self._agenda.unstarted() and not self._agenda.owes_last_round:
                 self._pool.release(slot)
 
-    def _next_trial(self) -> TrialState | None:
-        if self._waiting:
-            return self._waiting.pop(0)
-        if not self._unstarted() or (params := self._points.next(self._state.trials)) is None:
-            return None
-        number = len(self._state.trials)
-        seed = random.Random(f"{self._options.seed}:trial:{number}").getrandbits(30)
-        self._record("created", number, params=params, seed=seed)
-        return self._state.trials[number]
-
     def _start(self, trial: TrialState, slot: Slot) -> None:
-        after, attempt, folder = max(trial.checkpoints, default=0), trial.attempts + 1, trial_folder(trial.number)
-        self._record("started", trial.number, attempt=attempt, after_epoch=after, place=slot.place)
+        options, attempt = self._options, trial.attempts + 1
+        order = start_order(trial, options.epochs)
+        self._record("started", trial.number, attempt=attempt, after_epoch=order["after_epoch"], place=slot.place)
         self._running[slot] = trial
-        self._triage.on_start(trial)
-        best = trial.best_checkpoint_epoch() or 0
-        order = {
-            "params": trial.params,
-            "seed": trial.seed,
-            "epochs": self._options.epochs,
-            "folder": folder,
-            "log": log_path(trial.number, attempt),
-            "timeout": self._options.trial_timeout,
-            "judged": self._judged,
-            "verdict_wait": self._pool.pace.verdict_wait,
-            "told_to_stop": trial.told_to_stop and after == trial.epochs > 0,
-            "after_epoch": after,
-            "checkpoint": trial.checkpoints.get(after),
-            "best_checkpoint": trial.checkpoints.get(best),
-            "best_loss": trial.curve().get(best),
-        }
-        self._send(slot, "start", **order)
+        if trial.repeats is None:
+            self._triage.on_start(trial)
+            order["first_verdict"] = self._scheduler.first_verdict if options.target is None else 1
+        limits = {"timeout": options.trial_timeout, "verdict_wait": self._pool.pace.verdict_wait}
+        self._send(slot, "start", log=log_path(trial.number, attempt), **limits, **order)
 
     def _send(self, slot: Slot, kind: str, **fields: Any) -> None:
         trial = self._running[slot]
@@ -116,40 +124,100 @@ class Driver:
         self._record("reported", trial.number, epoch=epoch, metrics=event["metrics"], checkpoint=event["checkpoint"])
         if event["checkpoint"]:
             self._retention.note(trial)
+        decision = GO_ON
         loss = trial.goal.loss(trial.history[epoch]) if trial.goal.metric in event["metrics"] else None
-        stop = (
-            loss is not None and self._scheduler.on_report(trial.number, epoch, loss) and epoch < self._options.epochs
-        )
-        if stop and not trial.told_to_stop:
+        if loss is not None and trial.repeats is None and trial not in self._adopting:
+            decision = self._scheduler.on_report(trial.number, epoch, loss)
+        if decision.donor is not None:
+            self._plan_adoption(trial, self._state.get(decision.donor), epoch)
+        has_arrived = self._check_target(trial)
+        if (decision.stop or has_arrived) and epoch < self._options.epochs and not trial.told_to_stop:
             self._record("stopping", trial.number)
-        if event["waits"] or stop:
-            self._send(slot, "verdict", epoch=epoch, stop=trial.told_to_stop)
+        stop = trial.told_to_stop or trial in self._adopting
+        if event["waits"] or (stop and decision != GO_ON):
+            self._send(slot, "verdict", epoch=epoch, stop=stop)
+
+    def _plan_adoption(self, trial: TrialState, donor: TrialState, epoch: int) -> None:
+        if epoch not in donor.checkpoints:
+            self._warn_once(trial, "Population based training needs checkpoints. Pass checkpoint= to trial.report.")
+            return
+        options = self._options
+        params = perturbed(options.space, donor.params_at(epoch), options.perturb or (), f"{trial.seed}:{epoch}")
+        self._adopting[trial] = {
+            "epoch": epoch,
+            "donor": donor.number,
+            "checkpoint": donor.checkpoints[epoch],
+            "params": params,
+        }
+
+    def _lent_checkpoints(self) -> set[tuple[int, int]]:
+        if self._options.scheduler != "pbt":
+            return set()
+        borrowed = [trial.adoptions[-1] for trial in self._state.trials if trial.adoptions and not trial.is_final]
+        return self._scheduler.donors() | {
+            (each["donor"], each["epoch"]) for each in (*borrowed, *self._adopting.values())
+        }
+
+    def _check_target(self, trial: TrialState) -> bool:
+        if trial.repeats is not None or not reaches_target(trial, self._options):
+            return False
+        if self._agenda.takes_new:
+            log.info(f"{trial.name} has reached the target, with {trial.goal.metric} {trial.score:.5g}.")
+            self._wind_up({"state": "stopped"}, spare=trial)
+        return True
+
+    def _time_out(self) -> None:
+        self._deadline, self._agenda.owes_last_round = math.inf, False
+        log.info(f"The timeout of {self._options.timeout:g} s has passed. The same call again goes on from here.")
+        self._wind_up({"state": "timed_out", "error": "The search's timeout passed before it gave a score."})
+
+    def _wind_up(self, unscored: Message, spare: TrialState | None = None) -> None:
+        """Starts no more trials, and ends the running ones in mid-epoch, each keeping its best model."""
+        self._agenda.takes_new = False
+        self._adopting.clear()
+        for slot, trial in self._running.items():
+            self._cut_off[trial] = unscored
+            if trial is not spare:
+                self._send(slot, "halt")
+        while self._agenda.waiting:
+            trial = self._agenda.waiting.pop()
+            self._end(trial, unscored if trial.loss is None else {"state": "stopped"})
 
     def _on_warning(self, slot: Slot, event: Message) -> None:
-        if event["text"] not in self._warned:
-            self._warned.add(event["text"])
-            log.warning(f"{self._running[slot].name}: {event['text']}")
+        self._warn_once(self._running[slot], event["text"])
 
     def _on_ended(self, slot: Slot, event: Message) -> None:
         trial = self._running.pop(slot)
         if event["state"] == "blocked":  # the trial is not at fault, and goes on when the search is resumed
             raise OSError(event["errno"], f"{trial.name} could not write on {slot.place['host']}: {event['error']}")
+        if (adoption := self._adopting.pop(trial, None)) and event["state"] == "stopped":
+            self._record("adopted", trial.number, **adoption)
+            self._agenda.waiting.insert(0, trial)
+            return
         returned = event.get("returned", {})
         if event["state"] in USABLE_STATES and trial.loss is None and trial.goal.metric not in returned:
-            event |= {"state": "failed", "error": missing_metric(trial, returned), "cause": MISSING_METRIC}
+            missing = {"state": "failed", "error": missing_metric(trial, returned), "cause": MISSING_METRIC}
+            event |= self._cut_off.get(trial, missing)
         self._end(trial, event)
+        if trial.is_usable:
+            self._check_target(trial)
 
     def _on_lost(self, slot: Slot, event: Message) -> None:
         if (trial := self._running.pop(slot, None)) is None:
             return
+        self._adopting.pop(trial, None)
         self._record("lost", trial.number, reason=event["reason"])
-        if trial.losses >= _MOST_LOSSES:
+        if trial in self._cut_off:
+            self._end(trial, self._cut_off[trial] if trial.loss is None else {"state": "stopped"})
+        elif trial.losses >= _MOST_LOSSES:
             error = f"It lost its slot {trial.losses} times in a row, and may be the cause: {event['reason']}"
             self._end(trial, {"state": "failed", "error": error, "cause": "lost"})
-            return
-        start = f"after epoch {max(trial.checkpoints)}" if trial.checkpoints else "from the start"
-        log.warning(f"{trial.name} lost its slot on {slot.place['host']}, and will go on {start}: {event['reason']}")
-        self._waiting.append(trial)
+        else:
+            start = f"after epoch {after}" if (after := trial.resume_point()[0]) else "from the start"
+            log.warning(
+                f"{trial.name} lost its slot on {slot.place['host']}, and will go on {start}: {event['reason']}"
+            )
+            self._agenda.waiting.append(trial)
 
     def _end(self, trial: TrialState, event: Message) -> None:
         kept = {key: event[key] for key in ("state", "error", "traceback", "returned", "model") if event.get(key)}

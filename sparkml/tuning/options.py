@@ -32,11 +32,18 @@ class TuneOptions(Options):
     epochs: int = Field(10, ge=1, le=1_000_000)
     sampler: Any = "tpe"
     scheduler: str = "asha"
+    seed: int = Field(0, ge=0)
+    start_points: list[dict[str, Any]] = Field(default_factory=list)
+    perturb: list[str] | None = Field(None, validate_default=True)
+    target: float | None = None
+    timeout: float | None = Field(None, gt=0)
+    confirm: int = Field(0, ge=0)
+    confirm_seeds: int = Field(3, ge=2)
+    retry_failed: bool = False
     parallel: int | None = Field(None, ge=1)
     gpus: float | None = Field(None, ge=0)
     trial_timeout: float | None = Field(None, gt=0)
     trial_memory: int | None = None
-    seed: int = Field(0, ge=0)
     resume: Literal["auto", "force"] = "auto"
     overwrite: bool = False
     experiment: str | None = Field(None, min_length=1, max_length=250)
@@ -76,6 +83,45 @@ class TuneOptions(Options):
     @classmethod
     def _check_scheduler(cls, scheduler: str) -> str:
         return _one_of("scheduler", scheduler, schedulers.NAMES)
+
+    @field_validator("start_points")
+    @classmethod
+    def _complete_points(cls, points: list[dict[str, Any]], info: ValidationInfo) -> list[dict[str, Any]]:
+        if "space" not in info.data:
+            return points
+        try:
+            return [
+                info.data["space"].completed(each, f"{info.data.get('seed')}:start:{at}")
+                for at, each in enumerate(points)
+            ]
+        except UsageError as error:
+            raise UsageError(f"start_points: {error}") from None
+
+    @field_validator("perturb")
+    @classmethod
+    def _check_perturb(cls, names: list[str] | None, info: ValidationInfo) -> list[str] | None:
+        space = info.data.get("space")
+        if info.data.get("scheduler") != "pbt" or space is None:
+            if names:
+                raise UsageError('perturb is for scheduler="pbt" alone.')
+            return None
+        # A whole number or a choice may be a layer's size, which the donor's checkpoint would then not fit.
+        names = names or [name for name, dimension in space.dimensions.items() if dimension.is_continuous]
+        if not names:
+            raise UsageError(
+                'scheduler="pbt" changes uniform and loguniform params, and the space has none. Add one, or name '
+                "the params that may change during training, as in perturb=['lr']."
+            )
+        return [_one_of("varying param", name, space.varying) for name in names]
+
+    @field_validator("confirm")
+    @classmethod
+    def _check_confirm(cls, count: int, info: ValidationInfo) -> int:
+        if count == 1:
+            raise UsageError("confirm is how many of the best trials to rerun and compare, so at least 2.")
+        if count and info.data.get("scheduler") == "pbt":
+            raise UsageError('confirm cannot rerun the trials of scheduler="pbt", whose params change as they train.')
+        return count
 
     @field_validator("gpus")
     @classmethod

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from sparkml.errors import SparkMLError
+from sparkml.search.confirmation import Confirmation, confirmation_of
 from sparkml.search.state import SearchState, TrialState, read_log
 from sparkml.storage import Location, PathLike, locate
 from sparkml.tracking.store import read_link
@@ -25,12 +26,19 @@ class TrialResult:
         number, params, state, error: As in `SearchResult.trials`.
         score: Its best finite value of the search's metric, or None.
         metrics: All the metrics of its best epoch.
+        seed: What its libraries were seeded with.
+        adoptions: Under population based training, the `epoch`, the `donor` and the new `params` of each time that it
+            went on from another trial's checkpoint.
     """
 
     def __init__(self, folder: Location, trial: TrialState) -> None:
         self._folder, self._trial = folder, trial
         self.number, self.state, self.error, self.score = trial.number, trial.state, trial.error, trial.score
         self.params, self.metrics = copy.deepcopy(trial.params), trial.metrics
+        self.seed = trial.seed
+        self.adoptions = [
+            {key: copy.deepcopy(each[key]) for key in ("epoch", "donor", "params")} for each in trial.adoptions
+        ]
 
     def __repr__(self) -> str:
         return f"TrialResult(number={self.number}, state={self.state!r}, score={self.score}, params={self.params})"
@@ -90,6 +98,11 @@ class SearchResult:
         if not ranked:
             raise SparkMLError(why_no_result(self._state))
         return TrialResult(self._folder, ranked[0])
+
+    @property
+    def confirmation(self) -> Confirmation | None:
+        """What the last round found, if `confirm` asked for one."""
+        return confirmation_of(self._state)
 
     def trial(self, number: int) -> TrialResult:
         if not 0 <= number < len(self._state.trials):

@@ -5,9 +5,9 @@ from __future__ import annotations
 import difflib
 from typing import Any
 
-from sparkml.errors import SparkMLError
+from sparkml.errors import SparkMLError, some
 from sparkml.messages import log
-from sparkml.search.state import SearchState
+from sparkml.search.state import SearchState, TrialState
 from sparkml.storage import Location
 
 
@@ -57,3 +57,17 @@ def _dataset(data: dict[str, Any] | None) -> str:
 def _code_lines(settings: dict[str, Any]) -> list[str]:
     """Without the names of the modules, so that a file may be renamed."""
     return [settings["trainer"], *(line for text in sorted(settings["code"].values()) for line in text.splitlines())]
+
+
+def trials_to_retry(old: SearchState, settings: dict[str, Any]) -> list[TrialState]:
+    """One that ran out of memory would only do so again, unless something that bears on memory has changed."""
+    failed = [trial for trial in old.everything if trial.state in ("failed", "timed_out")]
+    if failed and all(old.settings[key] == settings[key] for key in ("code", "parallel", "gpus", "trial_memory")):
+        hungry = [trial for trial in failed if (trial.error or "").startswith("Out of")]
+        if hungry:
+            names = some(trial.name for trial in hungry)
+            log.warning(
+                f"Not retrying {names}, which ran out of memory. Change parallel, gpus, trial_memory or the code."
+            )
+        return [trial for trial in failed if trial not in hungry]
+    return failed

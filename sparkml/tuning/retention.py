@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
@@ -14,25 +15,32 @@ BEST_FEW = 3
 class Retention:
     """Changes are noted as they are decided, and acted on by `sweep` once the journal has them."""
 
-    def __init__(self, folder: Location, state: SearchState) -> None:
-        self._folder, self._state = folder, state
+    def __init__(self, folder: Location, state: SearchState, lent: Callable[[], set[tuple[int, int]]]) -> None:
+        """`lent` gives the trial and epoch of each checkpoint that other trials use, or may."""
+        self._folder, self._state, self._find_lent = folder, state, lent
+        self._lent: set[tuple[int, int]] = set()
         self._leaders = state.ranked()[:BEST_FEW]
-        self._touched = {trial for trial in state.trials if trial.checkpoints}
+        self._touched = {trial for trial in state.everything if trial.checkpoints}
         self._deleted: set[str] = set()
         self._worker = ThreadPoolExecutor(1, "sparkml-retention")  # deleting can be slow, and nothing waits for it
 
     def note(self, trial: TrialState) -> None:
         self._touched.add(trial)
-        if trial.is_usable and trial not in self._leaders:
+        if trial.is_usable and trial.repeats is None and trial not in self._leaders:
             self._touched.update(self._leaders)
             self._leaders = sorted([*self._leaders, trial], key=lambda each: (each.loss, each.number))[:BEST_FEW]
 
     def _needed(self, trial: TrialState) -> set[str]:
-        if not trial.checkpoints or (trial.is_final and trial not in self._leaders):
-            return set()
-        return {trial.checkpoints[epoch] for epoch in (max(trial.checkpoints), trial.best_checkpoint_epoch()) if epoch}
+        epochs: set[int | None] = {epoch for number, epoch in self._lent if number == trial.number}
+        if not trial.is_final or trial in self._leaders:
+            epochs |= {max(trial.checkpoints, default=None), trial.best_checkpoint_epoch()}
+        return {path for epoch, path in trial.checkpoints.items() if epoch in epochs}
 
     def sweep(self) -> None:
+        if not self._touched:
+            return
+        before, self._lent = self._lent, self._find_lent()
+        self._touched.update(self._state.get(number) for number, _ in before - self._lent)
         for trial in self._touched:
             needed = self._needed(trial)
             if trial.is_final and (trial.checkpoints or not trial.is_usable):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import pickle
 import time
 import uuid
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing, suppress
 from typing import Any
 
@@ -30,6 +30,7 @@ from sparkml.training.preload import Preload
 from sparkml.training.program import TrialProgram
 from sparkml.training.trial import Trial
 from sparkml.tuning import resume as resuming
+from sparkml.tuning.agenda import work_left
 from sparkml.tuning.driver import Driver
 from sparkml.tuning.options import TuneOptions, needs_data
 from sparkml.tuning.result import SearchResult
@@ -48,6 +49,13 @@ def tune(
     epochs: int = 10,
     sampler: Any = "tpe",
     scheduler: str = "asha",
+    start_points: Sequence[Mapping[str, Any]] = (),
+    perturb: Sequence[str] | None = None,
+    target: float | None = None,
+    timeout: float | None = None,
+    confirm: int = 0,
+    confirm_seeds: int = 3,
+    retry_failed: bool = False,
     parallel: int | None = None,
     gpus: float | None = None,
     trial_timeout: float | None = None,
@@ -91,12 +99,14 @@ class _Search:
     def run(self) -> SearchResult:
         with closing(Tracker()) as tracker, self._lease:
             state, settings, tracking_uri = self._read_folder()
-            unfinished = max(self._options.trials, len(state.trials)) - sum(trial.is_final for trial in state.trials)
+            retries = resuming.trials_to_retry(state, settings) if self._options.retry_failed else []
+            unfinished = len(retries) + work_left(state, self._options)
             cluster = None
             if unfinished:
                 session = Session(self._spark)
                 cluster = session, plan_layout(session, self._options.parallel, self._options.gpus, unfinished)
             journal = self._open_journal(state, settings)
+            state.apply_all(journal.add("retried", trial=trial.number) for trial in retries)
             tracker.follow(self._folder, tracking_uri)
             outcome, reason = "failed", None
             try:
@@ -124,6 +134,8 @@ class _Search:
         log.info(
             f"Done in {duration(seconds)}. The best is trial {best.number}, with {state.goal.metric} {best.score:.5g}."
         )
+        if result.confirmation:
+            log.info(result.confirmation.verdict)
         return result
 
     def _read_folder(self) -> tuple[SearchState, dict[str, Any], str]:
@@ -139,6 +151,7 @@ class _Search:
             "name": self._folder.name,
             "trainer": type(options.trainer).__name__ + built_in if function else "function",
             **{key: getattr(options, key) for key in ("metric", "mode", "trials", "epochs", "scheduler", "seed")},
+            **{key: getattr(options, key) for key in ("confirm", "parallel", "gpus", "trial_memory")},
             "sampler": options.sampler_name,
             "space": options.space.describe(),
             "varying": options.space.varying,

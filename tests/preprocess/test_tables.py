@@ -1,32 +1,25 @@
 """Label tables as people save them. Files are examined in this process, since Spark has no part in reading a table."""
 
 import csv
+import gzip
 import io
 
 import openpyxl
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from sparkml import SparkMLError
 from sparkml.preprocess.items import EXTRA
-from sparkml.preprocess.options import PrepareOptions
-from sparkml.preprocess.sources import open_source, sheets
-from sparkml.preprocess.workspace import Workspace
+from sparkml.preprocess.sources import sheets
 from sparkml.storage import locate
 from tests.helpers import encoded, picture, put
+from tests.preprocess.helpers import column, listed
 
 FILES = ("007.jpg", "7.jpg", "1e3.jpg", "NA.jpg", "caf\u00e9.jpg")
 CLEAN = "image,label,site\n007.jpg,None,01\n7.jpg,NA,a\n1e3.jpg,007,\nNA.jpg,7,b c\ncaf\u00e9.jpg,th\u00e9,a\n"
 LABELS = {"007.jpg": "None", "7.jpg": "NA", "1e3.jpg": "007", "NA.jpg": "7", "caf\u00e9.jpg": "th\u00e9"}
-
-
-class Here(Workspace):
-    def chunks(self, table):
-        return [table]
-
-    def map(self, title, step, inputs):
-        return list(map(step, inputs))
 
 
 @pytest.fixture(autouse=True)
@@ -37,11 +30,7 @@ def images():
 
 def read(content, name="labels.csv", **options):
     path = put(name, content.encode() if isinstance(content, str) else content)
-    return open_source(path, PrepareOptions.check({"images": "in", **options}), Here(locate("out"), None)).read()
-
-
-def column(listing, name="label"):
-    return dict(zip(listing.items["id"].to_pylist(), listing.items[name].to_pylist(), strict=True))
+    return listed(path, **{"images": "in", **options})
 
 
 def each_line(change):
@@ -179,3 +168,32 @@ def test_what_is_ambiguous_is_refused_with_its_rows_or_columns(text, options, me
     put("in/b/1.png", encoded(picture(1, 2)))
     with pytest.raises(SparkMLError, match=message):
         read(text, **options)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        gzip.compress(CLEAN.encode()),
+        "," + "".join(line.rpartition(",")[0] + "\n" for line in CLEAN.splitlines()).removeprefix("image,"),
+        pd.read_csv(io.StringIO(CLEAN), dtype=str, keep_default_na=False).to_json(),
+    ],
+    ids=["gzipped", "names as the index", "json by column"],
+)
+def test_what_pandas_writes_reads_like_the_clean_table(content):
+    assert column(read(content)) == LABELS
+
+
+def test_whole_numbers_are_one_class_however_written_and_a_formulas_error_is_no_class():
+    listing = read("image,label\n007.jpg,0\n7.jpg,0.0\n1e3.jpg,1.0\nNA.jpg,#N/A\n")
+    assert list(column(listing).values()) == ["0", "0", "1", None]
+    assert column(listing, "problem")["NA.jpg"] == "it has no label"
+
+
+def test_columns_of_minus_one_and_one_are_flags():
+    assert column(read("image,hat,bald\n007.jpg,1,1\n7.jpg,-1,-1\n")) == {"007.jpg": ["bald", "hat"], "7.jpg": []}
+
+
+@pytest.mark.parametrize(("cell", "message"), [("16 0", "one class or several tags"), ('"[0.2, 0.8]"', "soft labels")])
+def test_labels_that_could_be_misread_are_refused(cell, message):
+    with pytest.raises(SparkMLError, match=message):
+        read(f"image,label\n007.jpg,{cell}\n7.jpg,{cell}\n")

@@ -25,6 +25,7 @@ _FLAGS = {
     **dict.fromkeys(("0", "0.0", "0,0", "false", "no"), False),
 }
 _NO_VALUE = ("na", "n/a", "#n/a", "nan", "null", "none", "-")  # only ever among numbers
+_FORMULA_ERRORS = ("#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!")
 _DECIMAL = r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?"
 
 
@@ -52,6 +53,8 @@ def _distinct(text: Column) -> list[str]:
 def as_flags(column: Column) -> np.ndarray | None:
     """A column of 0 and 1, where an empty cell is 0. None if it is anything else."""
     text = pc.utf8_lower(as_text(column))
+    if set(_distinct(text)) == {"-1", "1"}:
+        return pc.equal(text, "1").fill_null(False).to_numpy()
     if not set(_distinct(text)) <= _FLAGS.keys():
         return None
     return _each(text, _FLAGS.get, pa.bool_()).fill_null(False).to_numpy()
@@ -89,13 +92,18 @@ def read_labels(table: pa.Table, kind: str | None, where: str) -> tuple[Column, 
     what = f"The column {name!r} of {where}"
     if is_list(column.type):
         return _from_lists(column, kind, what)
+    if pa.types.is_nested(column.type):
+        raise SparkMLError(f"{what} holds structs or vectors. Give each row a name, a number, or a list of names.")
     text = as_text(column)
+    text = pc.if_else(pc.is_in(text, pa.array(_FORMULA_ERRORS)), None, text)
     values = _distinct(text)
     guessed = kind is None
     kind = kind or _guess_kind(name, values, what)
     if kind == "number":
         return _numbers(text, values, what), kind, None
     if kind == "class":
+        if guessed and all(re.fullmatch(r"-?\d+(\.0)?", value) for value in values):
+            text = pc.replace_substring_regex(text, r"\.0$", "")  # pandas writes 1.0 once a column has a gap
         return _one_spelling(text) if guessed else text, kind, None
     if kind == "sequence":
         return _each(text, lambda value: _bracketed(value) or list(value), _TAGS), kind, None
@@ -118,6 +126,7 @@ def _bracketed(value: str) -> list[str] | None:
 
 def _guess_kind(name: str, values: list[str], what: str) -> str:
     if name.strip().lower() == "tags" or (values and all(_bracketed(value) is not None for value in values)):
+        _refuse_soft([part for value in values for part in _bracketed(value) or ()], what)
         return "multilabel"
     if any("|" in value.strip("|") or ";" in value.strip(";") for value in values):
         return "multilabel"
@@ -132,12 +141,21 @@ def _guess_kind(name: str, values: list[str], what: str) -> str:
         raise SparkMLError(f'{what} has values like {example!r}. Pass label_kind="number" or "multilabel".')
     known = set(values)
     for value in values:
-        if len(parts := re.split(r"\s*,\s*|\s+", value)) > 1 and known.issuperset(parts):
+        if len(parts := re.split(r"\s*,\s*|\s+", value)) > 1 and (known.issuperset(parts) or "".join(parts).isdigit()):
             raise SparkMLError(
                 f"{what} has values like {value!r}, which may be one class or several tags. "
                 'Pass label_kind="class" or label_kind="multilabel".'
             )
     return "class"
+
+
+def _refuse_soft(parts: list[str], what: str) -> None:
+    numbers = _with_points(parts)
+    if numbers and not all(float(number).is_integer() for number in numbers.values()):
+        raise SparkMLError(
+            f"{what} has several fractions in each row, as soft labels and boxes do. An image's label can be one "
+            'class, tags, one number or a sequence. Use the likeliest class, or pass label_kind="none".'
+        )
 
 
 def _numbers(text: Column, values: list[str], what: str) -> Column:
@@ -192,8 +210,9 @@ def _from_lists(column: Column, kind: str | None, what: str) -> tuple[Column, st
     if kind != "sequence" and lengths.min() == lengths.max() > 1 and (flags := as_flags(flat)) is not None:
         names = [str(index) for index in range(lengths[0])]
         return (*_from_hot(flags.reshape(len(column), -1), names, kind, what), names)
-    if kind != "sequence":
-        kind = kind or "multilabel"
+    if kind is None:
+        _refuse_soft(_distinct(flat), what)
+        kind = "multilabel"
     if kind in ("class", "number"):
         if lengths.max() > 1:
             raise SparkMLError(f'{what} has several labels in a row. Pass label_kind="multilabel" or "sequence".')
@@ -201,8 +220,10 @@ def _from_lists(column: Column, kind: str | None, what: str) -> tuple[Column, st
         return read_labels(pa.table({"label": first}), kind, what)
     # A space is a symbol of a sequence, so only tags are trimmed.
     parts = (pc.list_flatten(column).cast(pa.string()) if kind == "sequence" else flat).to_pylist()
+    gaps = (None, "", "-1") if pa.types.is_integer(column.type.value_type) else (None, "")  # -1 pads an array
     rows = [
-        [part for part in parts[end - size : end] if part] for size, end in zip(lengths, lengths.cumsum(), strict=True)
+        [part for part in parts[end - size : end] if part not in gaps]
+        for size, end in zip(lengths, lengths.cumsum(), strict=True)
     ]
     tidy = [row or None if kind == "sequence" else sorted(set(row)) for row in rows]
     return pa.chunked_array([tidy], _TAGS), kind, None

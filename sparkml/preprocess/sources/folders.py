@@ -18,14 +18,12 @@ from sparkml.preprocess.options import DEFAULT_SPLITS, PrepareOptions, split_nam
 from sparkml.preprocess.tree import Tree
 from sparkml.preprocess.workspace import Workspace
 
+# Words beside which `train` still names a split, as in `training_set`.
+_FILLERS = {"set", "data", "dataset", "image", "images", "img", "imgs", "split", "part", "shard", "of"}
+
 
 def read(tree: Tree, options: PrepareOptions, workspace: Workspace) -> Listing:
-    listing = from_layout(examine_files(tree.files, tree.root, workspace), options)
-    classes = len(listing.items["label"].unique()) if listing.label_kind else 0
-    if classes < 2 and len(listing.items) and options.label_kind != "none":
-        for name in tree.ending(".csv", ".tsv", ".xlsx", ".jsonl", ".parquet")["id"][:1].to_pylist():
-            log.warning(f"The folders do not sort the images into classes. If {name} does, give it as the source.")
-    return replace(listing, root=tree.root)
+    return replace(from_layout(examine_files(tree.files, tree.root, workspace), options), root=tree.root)
 
 
 def only_images(files: pa.Table) -> Listing:
@@ -60,7 +58,27 @@ def _read_paths(paths: pa.ChunkedArray, options: PrepareOptions) -> tuple[pa.Chu
     if options.label_kind == "none":
         all_splits = {split_name(name) for name in first.drop_null().unique().to_pylist()} <= known
         return ids, pa.chunked_array([pa.nulls(len(ids), pa.string())]), first if all_splits else None
-    return (ids, _first_folder(below)[0], first) if _are_splits(first, below, known) else (ids, first, None)
+    second = _first_folder(below)[0]
+    if named := _as_splits(first, below, known):
+        splits = pa.chunked_array([list(named.values())]).take(pc.index_in(first, pa.array(list(named))))
+        return ids, _classes_within(splits, below), splits
+    inner = {split_name(name) for name in second.drop_null().unique().to_pylist()}
+    return ids, first, second if len(inner) > 1 and inner <= known else None  # as in cat/train/1.jpg
+
+
+def _classes_within(splits: pa.ChunkedArray, below: pa.ChunkedArray) -> pa.ChunkedArray:
+    """A split's only folder is no class, unless another split has it among several: `test/images/1.jpg`."""
+    rows = {name: pc.equal(splits, name).fill_null(False) for name in splits.drop_null().unique().to_pylist()}
+    found = {name: _first_folder(unwrapped(below.filter(mask), set()))[0] for name, mask in rows.items()}
+    names = {name: set(labels.drop_null().unique().to_pylist()) for name, labels in found.items()}
+    classes = {label for each in names.values() if len(each) > 1 for label in each}
+    result = pa.nulls(len(below), pa.string())
+    for name, mask in rows.items():
+        outer = _first_folder(below.filter(mask))[0]
+        labels = outer if set(outer.unique().to_pylist()) <= classes else found[name]
+        if labels is outer or not classes or names[name] & classes:
+            result = pc.replace_with_mask(result, mask.combine_chunks(), labels.combine_chunks())
+    return pa.chunked_array([result])
 
 
 def from_layout(files: pa.Table, options: PrepareOptions) -> Listing:
@@ -70,6 +88,14 @@ def from_layout(files: pa.Table, options: PrepareOptions) -> Listing:
     ids, labels, splits = _read_paths(listing.items["id"], options)
     items = listing.items.set_column(0, "id", ids)
     items = items if splits is None else items.append_column("split", splits)
+    if len(labels.drop_null().unique()) < 2 and options.label_kind != "none":
+        others = listing.ignored["id"]
+        tables = others.filter(pc.match_substring_regex(others, r"(?i)\.(csv|tsv|xlsx|jsonl|parquet)$")).to_pylist()
+        if tables:
+            log.warning(
+                f"The folders do not sort the images into classes. If a table does ({some(tables)}), give it as the "
+                "source. One that is inside an archive has to be unpacked first."
+            )
     return with_labels(replace(listing, items=items), labels, "class", "it is not in a class folder")
 
 
@@ -93,10 +119,20 @@ def below_common_folder(paths: pa.ChunkedArray) -> pa.ChunkedArray:
     )
 
 
+def _words(name: str) -> set[str]:
+    return {split_name(word) for word in re.findall(r"[a-z]+", name.lower().replace("t10k", "test"))}
+
+
+def splits_among(names: list[str]) -> dict[str, str]:
+    """`training_set` is a split, and so are `seg_train` beside `seg_test`. `bullet_train` and `test_tube` are not."""
+    rests = {name: _words(name) - DEFAULT_SPLITS.keys() - _FILLERS for name in names if split_in(name)}
+    meant = [name for name, rest in rests.items() if not rest or list(rests.values()).count(rest) > 1]
+    return {name: split_in(name) or "" for name in meant}
+
+
 def split_in(name: str) -> str | None:
     """The split that a name such as `cats-train-001.tar` or `Split-val/data.gz` mentions."""
-    words = {split_name(word) for word in re.split(r"[^a-z]+", name.lower().replace("t10k", "test"))}
-    found = words & DEFAULT_SPLITS.keys()
+    found = _words(name) & DEFAULT_SPLITS.keys()
     return found.pop() if len(found) == 1 else None
 
 
@@ -114,17 +150,18 @@ def from_file(items: pa.Table, name: str) -> pa.Table:
     return with_split(numbered(items, f"{name}/"), split_in(name))
 
 
-def _are_splits(folders: pa.ChunkedArray, below: pa.ChunkedArray, known: set[str]) -> bool:
+def _as_splits(folders: pa.ChunkedArray, below: pa.ChunkedArray, known: set[str]) -> dict[str, str]:
     """`train` beside `bus` and `car` is a class. It is a split where it holds class folders, or all are splits."""
     names = sorted(folders.drop_null().unique().to_pylist())
-    others = [name for name in names if split_name(name) not in known]
-    if not others:
-        return bool(names)
     flat = folders.filter(pc.invert(pc.match_substring(below, "/"))).unique().to_pylist()
+    named = splits_among(names) | {name: name for name in names if split_name(name) in known}
+    others = [name for name in names if name not in named]
+    if not others:
+        return named
     splits = [name for name in names if name not in others and name not in flat]
     if splits:
         raise SparkMLError(
             f"The source has split folders ({some(splits)}) beside others that are not ({some(others)}). "
             f"Move the others away, name them in splits, or give {splits[0]}/ alone as the source."
         )
-    return False
+    return {}

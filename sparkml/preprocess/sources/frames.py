@@ -97,8 +97,6 @@ def _white(images: Any) -> float | None:
     )
     if low < 0 or top > 65535:
         raise SparkMLError(f"The pixels run from {low:g} to {top:g}. Give them as uint8, or as floats from 0 to 1.")
-    if deep[0].dtype == np.uint16:
-        return 65535
     return 1 if top <= 1 and deep[0].dtype.kind in "bf" else 255 if top <= 255 else 65535
 
 
@@ -116,10 +114,15 @@ def _spooled(images: Any, table: pa.Table, options: PrepareOptions, where: str, 
 
 
 def _arrow(values: Any) -> pa.Array:
+    import pandas as pd
+
+    if isinstance(getattr(getattr(values, "dtype", None), "categories", None), pd.IntervalIndex):
+        values = values.cat.rename_categories(str) if hasattr(values, "cat") else values.rename_categories(str)
+    if getattr(values, "dtype", object) == object:  # noqa: E721
+        values = [sorted(each, key=str) if isinstance(each, set | frozenset) else each for each in values]
     try:
         return pa.array(values, from_pandas=True)
     except (pa.ArrowException, OverflowError):  # mixed types, or paths
-        import pandas as pd
 
         def text(value: Any) -> str | None:
             return (

@@ -54,12 +54,15 @@ def _class_folders(names: list[str], contents: list[pa.Table], options: PrepareO
     contents = [members.drop_columns("note") for members in contents]
     if len(names) == 1:
         return folders.from_layout(contents[0], options)
-    for at, (name, members) in enumerate(zip(names, contents, strict=True)):
-        stem = re.sub(r"(?i)(\.tar)?\.\w+$", "", name)
-        ids = folders.only_images(members).items["id"]
-        tops = set(pc.replace_substring_regex(ids, "/.*", "/").unique().to_pylist())
-        is_flat = not any(top.endswith("/") for top in tops)
-        if split := folders.split_in(stem):
+    stems = [re.sub(r"(?i)(\.tar)?\.\w+$", "", name) for name in names]
+    ids_of = [folders.only_images(members).items["id"] for members in contents]
+    homes = [set(pc.replace_substring_regex(ids, "[^/]*$", "").unique().to_pylist()) for ids in ids_of]
+    surely_splits = folders.splits_among(stems)
+    for at, (stem, members) in enumerate(zip(stems, contents, strict=True)):
+        tops = {home.partition("/")[0] for home in homes[at]}
+        # Where every archive keeps its images in a folder of one name, that folder says nothing.
+        is_flat = homes[at] <= {""} or len(set().union(*homes)) == 1
+        if (split := folders.split_in(stem)) and (stem in surely_splits or len(homes[at]) > 1):
             if not all(folders.split_in(top) == split for top in tops):
                 contents[at] = _prefixed(members, split)
         elif is_flat and not re.search(r"(?i)shard|part|(^|[-_ ])\d{3,}$", stem):

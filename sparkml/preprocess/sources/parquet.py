@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from urllib.parse import unquote
 
 import pyarrow as pa
+import pyarrow.compute as pc
 from pyarrow import parquet
 
 from sparkml.errors import SparkMLError
@@ -35,12 +37,24 @@ def _batches(path: Location, root: Location) -> Iterator[pa.RecordBatch]:
         unquote(key): unquote(value) for key, is_key, value in (name.partition("=") for name in folder_names) if is_key
     }
     with _opened(path) as file:
+        class_names = _class_names(file)
         for batch in file.iter_batches(_BATCH_ROWS, use_threads=False):
+            columns = dict(zip(batch.schema.names, batch.columns, strict=True))
+            for name in class_names.keys() & columns.keys():
+                indices = columns[name]
+                columns[name] = pa.array(class_names[name]).take(pc.if_else(pc.less(indices, 0), None, indices))
             for key, value in keys.items():
-                if key not in batch.schema.names:
+                if key not in columns:
                     text = pa.scalar(None if value == "__HIVE_DEFAULT_PARTITION__" else value, pa.string())
-                    batch = batch.append_column(key, pa.repeat(text, len(batch)))
-            yield batch
+                    columns[key] = pa.repeat(text, len(batch))
+            yield pa.RecordBatch.from_pydict(columns)
+
+
+def _class_names(file: parquet.ParquetFile) -> dict[str, list[str]]:
+    """Hugging Face stores a class as an index, or -1 for none, and keeps the names in the file's metadata."""
+    described = json.loads((file.schema_arrow.metadata or {}).get(b"huggingface", "{}"))
+    features = described.get("info", {}).get("features", {})
+    return {name: each["names"] for name, each in features.items() if isinstance(each, dict) and each.get("names")}
 
 
 def read(tree: Tree, options: PrepareOptions, workspace: Workspace) -> Listing | None:

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import csv
 import datetime
+import gzip
 import io
 import json
 import re
 import zipfile
+import zlib
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -34,6 +36,8 @@ def read_sheet(path: Location, size: int, named: Iterable[str] = ()) -> pa.Table
     if size > LARGEST_TABLE:
         raise SparkMLError(f"{path} is past the limit of 1 GiB for a label table. Save it as Parquet.")
     data, known = path.read(), {*IMAGE_NAMES, *LABEL_NAMES, *map(plain_name, named)}
+    if data.startswith(b"\x1f\x8b"):
+        data = _gunzipped(data, path)
     if data.startswith(b"\xd0\xcf\x11\xe0") or path.name.lower().endswith(".ods"):
         raise SparkMLError(f"{path} is an old, encrypted or OpenDocument spreadsheet. Save it as .xlsx or .csv.")
     if data.startswith(b"PK\x03\x04"):
@@ -42,6 +46,16 @@ def read_sheet(path: Location, size: int, named: Iterable[str] = ()) -> pa.Table
     if re.match(r'\s*(\[\s*)?\{\s*"', text):
         return _from_json(text, path)
     return _from_rows(_delimited_rows(text, path), path, known)
+
+
+def _gunzipped(data: bytes, path: Location) -> bytes:
+    try:
+        plain = gzip.GzipFile(fileobj=io.BytesIO(data)).read(LARGEST_TABLE + 1)
+    except (OSError, EOFError, zlib.error) as error:
+        raise SparkMLError(f"{path} is damaged or cut short ({error}). Copy or download it again.") from None
+    if len(plain) > LARGEST_TABLE:
+        raise SparkMLError(f"{path} unpacks past the limit of 1 GiB for a label table. Save it as Parquet.")
+    return plain
 
 
 def _clean(cell: str) -> str:
@@ -146,6 +160,7 @@ def _header_index(rows: list[Row], known: set[str]) -> int | None:
     """Titles and notes may stand above the header. None if the table has no header."""
     usual = Counter(_filled(cells) for _, cells in rows[len(rows) // 2 :]).most_common(1)[0][0]
     is_wide = [_filled(cells) >= max(min(2, usual), usual - 1) for _, cells in rows]
+    is_wide[0] |= len(top := rows[0][1]) == usual == 2 and not top[0]  # pandas leaves an index without a name
     with_files = (at for at, (_, cells) in enumerate(rows) if is_wide[at] and any(map(named_like_an_image, cells)))
     first_data = next(with_files, None)
     above = [at for at in range(len(rows) if first_data is None else first_data) if is_wide[at]]
@@ -223,6 +238,9 @@ def _from_json(text: str, path: Location) -> pa.Table:
             rows += list(enumerate(value, 1)) if isinstance(value, list) else [(line, value)]
     except json.JSONDecodeError as error:
         raise SparkMLError(f"{path}, line {error.lineno}, is not valid JSON: {error.msg}.") from None
+    if len(rows) == 1 and isinstance(whole := rows[0][1], dict) and {*map(type, whole.values())} == {dict}:
+        keys = dict.fromkeys(key for column in whole.values() for key in column)  # pandas writes column by column
+        rows = [(at, {name: column.get(key) for name, column in whole.items()}) for at, key in enumerate(keys, 1)]
     for number, row in rows:
         if not isinstance(row, dict):
             raise SparkMLError(f"{path}, row {number}, should be a JSON object, with a key for each column.")

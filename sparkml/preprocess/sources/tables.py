@@ -162,7 +162,8 @@ def _match(values: list[str | None], rows: list[int], matcher: Matcher, images: 
     if unclear:
         lines = "\n  ".join(unclear)
         raise SparkMLError(
-            f"Some rows of {where} match several files. Give more of each path, or its ending.\n  {lines}"
+            f"Some rows of {where} match several files. Give more of each path, or its ending, or a narrower folder "
+            f"as images=.\n  {lines}"
         )
     return matches
 
