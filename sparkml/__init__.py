@@ -3,25 +3,36 @@
 from importlib import import_module as _import_module
 from typing import TYPE_CHECKING, Any
 
+from sparkml.version import __version__ as __version__
+
 if TYPE_CHECKING:
     from sparkml import models, tfrecord
     from sparkml.dataset.dataset import Dataset, open_dataset
     from sparkml.errors import SparkMLError
+    from sparkml.evaluation.evaluate import evaluate
+    from sparkml.evaluation.predict import predict
+    from sparkml.evaluation.result import Evaluation
     from sparkml.preprocess.prepare import prepare
+    from sparkml.profiling.function import profile_function
+    from sparkml.profiling.profile import profile
+    from sparkml.profiling.result import Profile
     from sparkml.search.space import choice, constant, integer, loguniform, uniform
     from sparkml.training.bridge import enable_estimator
     from sparkml.training.estimator_trainer import EstimatorTrainer
     from sparkml.training.keras_trainer import KerasTrainer
     from sparkml.training.trial import Trial
+    from sparkml.tuning.background import tune_in_background
     from sparkml.tuning.debug import debug_trial
     from sparkml.tuning.result import SearchResult, TrialResult, open_search
+    from sparkml.tuning.train import train
     from sparkml.tuning.tune import tune
 
-__version__ = "0.1.0"
 __all__ = [
     "Dataset",
     "EstimatorTrainer",
+    "Evaluation",
     "KerasTrainer",
+    "Profile",
     "SearchResult",
     "SparkMLError",
     "Trial",
@@ -30,14 +41,20 @@ __all__ = [
     "constant",
     "debug_trial",
     "enable_estimator",
+    "evaluate",
     "integer",
     "loguniform",
     "models",
     "open_dataset",
     "open_search",
+    "predict",
     "prepare",
+    "profile",
+    "profile_function",
     "tfrecord",
+    "train",
     "tune",
+    "tune_in_background",
     "uniform",
 ]
 
@@ -45,14 +62,22 @@ __all__ = [
 _HOMES = {
     "dataset.dataset": ("Dataset", "open_dataset"),
     "errors": ("SparkMLError",),
+    "evaluation.evaluate": ("evaluate",),
+    "evaluation.predict": ("predict",),
+    "evaluation.result": ("Evaluation",),
     "preprocess.prepare": ("prepare",),
+    "profiling.function": ("profile_function",),
+    "profiling.profile": ("profile",),
+    "profiling.result": ("Profile",),
     "search.space": ("choice", "constant", "integer", "loguniform", "uniform"),
     "training.bridge": ("enable_estimator",),
     "training.estimator_trainer": ("EstimatorTrainer",),
     "training.keras_trainer": ("KerasTrainer",),
     "training.trial": ("Trial",),
+    "tuning.background": ("tune_in_background",),
     "tuning.debug": ("debug_trial",),
     "tuning.result": ("SearchResult", "TrialResult", "open_search"),
+    "tuning.train": ("train",),
     "tuning.tune": ("tune",),
 }
 

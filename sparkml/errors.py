@@ -4,9 +4,14 @@ from collections.abc import Iterable
 from difflib import get_close_matches
 from typing import Any
 
+from sparkml.redaction import without_secrets
+
 
 class SparkMLError(Exception):
     """Names the thing that is wrong, what was found, and the way out."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(without_secrets(message))
 
 
 class UsageError(SparkMLError, ValueError):

@@ -2,8 +2,31 @@
 
 import logging
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+from sparkml.redaction import without_secrets
 
 log = logging.getLogger("sparkml")
+_least = ContextVar("least", default=logging.NOTSET)
+
+
+@contextmanager
+def quietly(*, warnings_too: bool = False) -> Iterator[None]:
+    """Progress is not told from this thread."""
+    token = _least.set(logging.ERROR if warnings_too else logging.WARNING)
+    try:
+        yield
+    finally:
+        _least.reset(token)
+
+
+def is_talking() -> bool:
+    return log.isEnabledFor(logging.INFO) and _least.get() <= logging.INFO
+
+
+log.addFilter(lambda record: record.levelno >= _least.get())
 
 
 class _Handler(logging.Handler):
@@ -11,7 +34,7 @@ class _Handler(logging.Handler):
         prefix = "Warning: " if record.levelno >= logging.WARNING else ""
         try:
             # sys.stderr is looked up each time, because live displays and notebooks replace it.
-            print(prefix + record.getMessage(), file=sys.stderr, flush=True)
+            print(prefix + without_secrets(record.getMessage()), file=sys.stderr, flush=True)
         except (OSError, ValueError):
             self.handleError(record)
 

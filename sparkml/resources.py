@@ -2,15 +2,38 @@
 
 import math
 import os
+import re
+import tempfile
 from pathlib import Path
 
 import psutil
+
+from sparkml.errors import UsageError
 
 # Set in every trial's process, so that code which was handed no budget still keeps to its slot's.
 CORES_VARIABLE = "SPARKML_SLOT_CORES"
 MEMORY_VARIABLE = "SPARKML_SLOT_MEMORY"
 
+INPUT_CORES_VARIABLE, INPUT_MEMORY_VARIABLE = "SPARKML_INPUT_CORES", "SPARKML_INPUT_MEMORY"
+CACHE_VARIABLE = "SPARKML_CACHE_DIR"
+
 _CGROUP = Path("/sys/fs/cgroup")
+
+
+def read_size(size: object, what: str, least: int = 0) -> int:
+    """In bytes."""
+    found = re.fullmatch(r"(\d+(?:\.\d+)?)\s*([kmgt]?)(?:i?b)?", str(size).strip().lower())
+    if not found or (count := int(float(found[1]) * 1024 ** " kmgt".index(found[2] or " "))) < least:
+        raise UsageError(f'{what} should be a size such as "512m" or "8g", but is {size!r}.')
+    return count
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get(CACHE_VARIABLE) or Path(tempfile.gettempdir(), f"sparkml-cache-{os.getuid()}"))
+
+
+def cache_limit() -> int:
+    return read_size(os.environ.get("SPARKML_CACHE_SIZE", "50g"), "SPARKML_CACHE_SIZE")
 
 
 def _cgroup_numbers(*names: str) -> list[int]:
@@ -50,3 +73,12 @@ def free_memory() -> int:
             cache = sum(int(counts.get(name, 0)) for name in ("inactive_file", "active_file"))
             free = min(free, numbers[0] - numbers[1] + cache)
     return free
+
+
+def input_cores() -> int:
+    """The budget of a tf.data pipeline."""
+    return int(os.environ.get(INPUT_CORES_VARIABLE) or cores())
+
+
+def input_memory() -> int:
+    return int(os.environ.get(INPUT_MEMORY_VARIABLE) or memory() // 8)

@@ -5,21 +5,30 @@ from __future__ import annotations
 import errno
 import json
 import os
+import random
+import re
 import shutil
+import tempfile
+import time
 import uuid
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
-from functools import cache
+from functools import cache, wraps
 from pathlib import Path
-from typing import IO, Any, NamedTuple, Self
+from typing import IO, Any, NamedTuple, Self, TypeVar, Union, cast
 from urllib.parse import unquote
 
 from sparkml.errors import SparkMLError, UsageError
+from sparkml.redaction import without_secrets
 
-PathLike = str | os.PathLike[str]
+PathLike = Union[str, os.PathLike[str], "Location"]  # users never make a Location
 _SCHEMES = {"s3": "s3", "s3a": "s3", "gs": "gs", "hdfs": "hdfs"}
+
+
+class StorageError(SparkMLError, OSError):
+    """A remote store refused, or did not answer for long."""
 
 
 class Entry(NamedTuple):
@@ -69,6 +78,10 @@ class Location(ABC):
     def delete(self) -> None:
         """Removes a file or a whole folder, if it is there."""
 
+    def delete_file(self) -> None:
+        """`delete`, in fewer requests, for what is known to be a file."""
+        self.delete()
+
     def exists(self) -> bool:
         return self.stat() is not None
 
@@ -76,7 +89,7 @@ class Location(ABC):
         return sorted(entry.name for entry in self.entries())
 
     def read(self) -> bytes:
-        with self.open() as file:
+        with self._open() as file:
             return file.read()
 
     def read_json(self) -> Any:
@@ -89,6 +102,12 @@ class Location(ABC):
     @contextmanager
     def writer(self, *, durable: bool = False) -> Iterator[IO[bytes]]:
         """`durable` also waits for the disk, so that the file survives a power cut."""
+        if self._writes_whole:  # gathered here, so that a failed upload can be tried again
+            with tempfile.NamedTemporaryFile(prefix="sparkml-upload-") as gathered:
+                yield gathered.file
+                gathered.flush()
+                Local(gathered.name).copy_to(self)
+            return
         draft = self.parent / f".{uuid.uuid4().hex[:12]}.part"
         try:
             with draft._create() as file:
@@ -115,9 +134,18 @@ class Location(ABC):
         if entry and entry.is_folder:
             for name in self.names():
                 (self / name).copy_to(target / name)
+        elif isinstance(self, Local) and isinstance(target, Local):
+            self._copy_file(target)
         else:
-            with self.open() as source, target._create() as copy:
-                shutil.copyfileobj(source, copy, 1 << 20)
+            _patiently(Location._copy_file)(self, target)
+
+    def _copy_file(self, target: Location) -> None:
+        with self._open() as source, target._create() as copy:
+            shutil.copyfileobj(source, copy, 1 << 20)
+
+    def _open(self) -> IO[bytes]:
+        """`open`, tried only once."""
+        return self.open()
 
     def fetch(self, scratch: Path) -> Path:
         """A local path with this content, for reading. It is a copy at `scratch` only if it has to be."""
@@ -131,6 +159,9 @@ class Local(Location):
 
     def __str__(self) -> str:
         return self.path
+
+    def __truediv__(self, name: str) -> Local:
+        return Local(f"{self.path.rstrip('/')}/{name}")
 
     def stat(self) -> Entry | None:
         try:
@@ -160,6 +191,10 @@ class Local(Location):
     def open(self) -> IO[bytes]:
         return open(self.path, "rb")
 
+    def read(self) -> bytes:
+        with open(self.path, "rb", buffering=0) as file:  # a buffer doubles the cost of a small file
+            return file.read()
+
     def _create(self) -> IO[bytes]:
         try:
             return open(self.path, "wb")
@@ -186,7 +221,41 @@ def _connect(uri: str, process: int) -> Any:
     """Keyed by process, because a client's connections do not survive a fork."""
     from pyarrow import fs
 
-    return fs.FileSystem.from_uri(uri)[0]
+    try:
+        if uri.startswith("s3:"):
+            with suppress(ValueError):  # pyarrow 14 lacks it, and takes three requests for the smallest write
+                return fs.FileSystem.from_uri(f"{uri}{'&' if '?' in uri else '?'}allow_delayed_open=true")[0]
+        return fs.FileSystem.from_uri(uri)[0]
+    except ValueError as error:
+        raise UsageError(f"{uri} cannot be opened: {error}") from None
+
+
+_Method = TypeVar("_Method", bound=Callable[..., Any])
+_PAUSES = (0.2, 0.5, 1, 2, 4, 8, 12)
+_LASTING = re.compile(
+    "ACCESS_DENIED|SIGNATURE_DOES_NOT_MATCH|INVALID_ACCESS_KEY|NO_SUCH_BUCKET|HTTP status 40[013]|Unable to load|"
+    "PERMISSION_DENIED|UNAUTHENTICATED"
+)
+
+
+def _patiently(method: _Method) -> _Method:
+    """Tries for half a minute, unless waiting cannot help. Only for what may safely be done twice."""
+
+    @wraps(method)
+    def patient(*arguments: Any, **options: Any) -> Any:
+        for pause in (*_PAUSES, None):
+            try:
+                return method(*arguments, **options)
+            except OSError as error:
+                if error.errno in (errno.ENOENT, errno.EACCES, errno.ENOSPC) or isinstance(error, FileNotFoundError):
+                    raise
+                if isinstance(error, StorageError):
+                    raise
+                if pause is None or _LASTING.search(str(error)):
+                    raise StorageError(without_secrets(f"{arguments[0]}: {error}")) from None
+                time.sleep(pause * random.SystemRandom().uniform(0.7, 1.3))
+
+    return cast(_Method, patient)
 
 
 @dataclass(frozen=True)
@@ -218,16 +287,24 @@ class Remote(Location):
     def _entry(info: Any) -> Entry:
         return Entry(info.base_name, not info.is_file, info.size or 0, info.mtime_ns or 0)
 
+    read = _patiently(Location.read)
+    write = _patiently(Location.write)
+
+    @_patiently
     def stat(self) -> Entry | None:
         info = self._fs.get_file_info(self._key)
         return None if info.type.name == "NotFound" else self._entry(info)
 
+    @_patiently
     def entries(self) -> list[Entry]:
         from pyarrow import fs
 
         return [self._entry(info) for info in self._fs.get_file_info(fs.FileSelector(self._key, allow_not_found=True))]
 
     def open(self) -> IO[bytes]:
+        return _patiently(Remote._open)(self)
+
+    def _open(self) -> IO[bytes]:
         return self._fs.open_input_file(self._key)
 
     def _create(self) -> IO[bytes]:
@@ -235,17 +312,31 @@ class Remote(Location):
             self._fs.create_dir(self.parent._key)
         return self._fs.open_output_stream(self._key, compression=None)
 
+    @_patiently
     def move_to(self, target: Location) -> None:
         assert isinstance(target, Remote)
-        self._fs.move(self._key, target._key)
+        try:
+            self._fs.move(self._key, target._key)
+        except FileNotFoundError:
+            if not target.exists():  # else an earlier try did it, and only its answer was lost
+                raise
+
+    @_patiently
+    def delete_file(self) -> None:
+        with suppress(FileNotFoundError):
+            self._fs.delete_file(self._key)
 
     def delete(self) -> None:
         if entry := self.stat():
-            with suppress(FileNotFoundError):
-                (self._fs.delete_dir if entry.is_folder else self._fs.delete_file)(self._key)
+            self._delete_folder() if entry.is_folder else self.delete_file()
+
+    @_patiently
+    def _delete_folder(self) -> None:
+        with suppress(FileNotFoundError):
+            self._fs.delete_dir(self._key)
 
 
-def locate(path: PathLike | Location) -> Location:
+def locate(path: PathLike) -> Location:
     """Reads a path as users give it. A bare path is local, and is made absolute here."""
     if isinstance(path, Location):
         return path
@@ -261,6 +352,11 @@ def locate(path: PathLike | Location) -> Location:
         raise UsageError(f"{scheme}:// is not supported. Use a local path, or one of: file, {', '.join(_SCHEMES)}.")
     rest, _, query = rest.partition("?")
     authority, _, below = rest.partition("/")
+    if "@" not in authority and not re.fullmatch(r"[^:]*(:\d+)?", authority):
+        raise UsageError(
+            f"A {scheme}:// path seems to hold a secret with a `/` in it. Write that as %2F, or better, give "
+            "credentials through the environment."
+        )
     return Remote("/" + below.strip("/"), _SCHEMES[scheme], authority, query)
 
 

@@ -13,7 +13,9 @@ os.environ.update(
     AWS_EC2_METADATA_DISABLED="true",
     NO_GCE_CHECK="true",
     SPARK_LOCAL_IP="127.0.0.1",
-    CUDA_VISIBLE_DEVICES="",
+    CUDA_VISIBLE_DEVICES="" if "SPARKML_TEST_GPU" not in os.environ else os.environ.get("CUDA_VISIBLE_DEVICES", "0"),
+    # These JVMs live for seconds. Compiling and verifying less halves the CPU time that they take.
+    JDK_JAVA_OPTIONS="-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -XX:-UsePerfData -XX:-BytecodeVerificationRemote",
     PATH=os.path.dirname(sys.executable) + os.pathsep + os.environ["PATH"],
 )
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)

@@ -75,7 +75,14 @@ def labels_of(data):
 
 
 def search(trainer, data=None, **options):
-    defaults = {"output": "run", "space": {"x": sparkml.uniform(0, 1)}, "metric": "loss", "mode": "min"}
+    """Without MLflow unless `tracking_uri=None` asks for the tests' store, since loading it takes seconds."""
+    defaults = {
+        "tracking_uri": "none",
+        "output": "run",
+        "space": {"x": sparkml.uniform(0, 1)},
+        "metric": "loss",
+        "mode": "min",
+    }
     return sparkml.tune(trainer, data, **{**defaults, "trials": 2, "sampler": "random", "scheduler": "none", **options})
 
 

@@ -1,5 +1,6 @@
 """The commands. Each imports what it needs when it runs, so that `--help` answers at once."""
 
+import os
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -47,8 +48,15 @@ def _show(result: Any, as_json: bool) -> None:
 def _run_config(path: str, overrides: list[str] | None, only: str | None, as_json: bool) -> None:
     from sparkml.config.runner import Config
 
-    results = Config(path, overrides or ()).run(only)
+    config = Config(path, overrides or ())
+    results = config.run(only)
+    if "predict" in results:
+        from sparkml.cli.render import Written
+
+        results["predict"] = Written.of(results["predict"], config.sections["predict"]["output"])
     _show(results[only] if only else results, as_json)
+    if not all(getattr(result, "passed", True) for result in results.values()):
+        raise typer.Exit(3)
 
 
 @app.command(epilog="Example: sparkml prepare photos data/flowers --size 96")
@@ -117,6 +125,34 @@ def tune(
         show_epochs(Config(config, overrides).debug(debug), as_json)
 
 
+@app.command(epilog="Example: sparkml train conf/flowers.yaml train.output=runs/long train.epochs=50")
+def train(
+    config: ConfigPath, overrides: Overrides = None, overwrite: Overwrite = False, as_json: AsJson = False
+) -> None:
+    """Train one model, by default with the best params of the config's search."""
+    _run_config(config, [*(overrides or []), *["train.overwrite=true"] * overwrite], "train", as_json)
+
+
+@app.command(epilog="Example: sparkml evaluate conf/flowers.yaml evaluate.gates.accuracy.min=0.6")
+def evaluate(config: ConfigPath, overrides: Overrides = None, as_json: AsJson = False) -> None:
+    """Score a model, slice by slice. A failed gate exits with 3."""
+    _run_config(config, overrides, "evaluate", as_json)
+
+
+@app.command(epilog="Example: sparkml predict conf/flowers.yaml predict.source=new-photos predict.output=answers.csv")
+def predict(
+    config: ConfigPath, overrides: Overrides = None, overwrite: Overwrite = False, as_json: AsJson = False
+) -> None:
+    """Run a model over images, and write Parquet or CSV."""
+    _run_config(config, [*(overrides or []), *["predict.overwrite=true"] * overwrite], "predict", as_json)
+
+
+@app.command(epilog="Example: sparkml profile conf/flowers.yaml profile.output=runs/profile")
+def profile(config: ConfigPath, overrides: Overrides = None, as_json: AsJson = False) -> None:
+    """Say why a trial is slow. One that is too much slower than its baseline exits with 3."""
+    _run_config(config, overrides, "profile", as_json)
+
+
 @app.command(epilog="Example: sparkml run conf/flowers.yaml prepare.source=photos")
 def run(config: ConfigPath, overrides: Overrides = None, as_json: AsJson = False) -> None:
     """Run every section of a config, each feeding the next."""
@@ -130,9 +166,9 @@ def inspect(
     as_json: AsJson = False,
 ) -> None:
     """Describe a dataset, or a live or finished search."""
-    from sparkml.cli.render import open_either
+    from sparkml.cli.render import open_either, show
 
-    _show(open_either(path) if trial is None else sparkml.open_search(path).trial(trial), as_json)
+    show(open_either(path) if trial is None else sparkml.open_search(path).trial(trial), as_json, with_log=True)
 
 
 @app.command(epilog="Example: sparkml verify data/flowers")
@@ -169,6 +205,54 @@ def ui(
     from sparkml.tracking.dashboard import serve
 
     serve(search, tracking_uri, port, browser)
+
+
+@app.command(epilog="Example: sparkml doctor conf/flowers.yaml")
+def doctor(
+    config: Annotated[str | None, Argument(help="A config, whose outputs, workers and GPUs are checked.")] = None,
+    overrides: Overrides = None,
+    as_json: AsJson = False,
+) -> None:
+    """Check Java, Spark, the executors, the storage and the GPUs."""
+    from sparkml.cli.render import show_findings
+    from sparkml.config.runner import Config
+    from sparkml.doctor import examine
+
+    show_findings(examine(Config(config, overrides or ()).sections.values() if config else []), as_json)
+
+
+@app.command(epilog="Example: sparkml init photos")
+def init(
+    folder: Annotated[str, Argument(help="Your images: a folder of class folders, or any other source.")],
+    estimator: Annotated[bool, Option("--estimator", help="Write an Estimator's model_fn, not a Keras model.")] = False,
+) -> None:
+    """Write a config and a model file for your images, in this folder."""
+    from sparkml.config.starter import write_starter
+
+    print(write_starter(folder, estimator))
+
+
+@app.command(epilog="Example: sparkml schema > sparkml.schema.json")
+def schema() -> None:
+    """Print the JSON Schema of a config, for an editor's completion."""
+    from sparkml.config.schema import schema_text
+
+    print(schema_text())
+
+
+@app.command(epilog="Example: spark-submit --master yarn $(sparkml job tune) sparkml.yaml")
+def job(verb: Annotated[str, Argument(help="A verb, such as tune; or run, or doctor.")]) -> None:
+    """Print the path of a verb's file for spark-submit."""
+    import sysconfig
+
+    from sparkml.errors import did_you_mean
+
+    bases = [sysconfig.get_path("data"), sysconfig.get_path("data", f"{os.name}_user")]
+    folders = [*(Path(base, "share/sparkml/jobs") for base in bases), Path(sparkml.__file__).parents[1] / "jobs"]
+    jobs = {path.name.removesuffix("_job.py"): path for folder in folders[::-1] for path in folder.glob("*_job.py")}
+    if verb not in jobs:
+        raise UsageError(f"There is no job {verb!r}. {did_you_mean(verb, sorted(jobs))}")
+    print(jobs[verb])
 
 
 @app.command(epilog="Example: sparkml demo")

@@ -6,22 +6,44 @@ import json
 import math
 import os
 import shlex
-from typing import Any
+from collections.abc import Iterable
+from functools import partial
+from typing import Any, NamedTuple
 
+from rich import box
 from rich.console import Console
+from rich.table import Table
+from rich.text import Text
 
+from sparkml import pages
 from sparkml.cluster import lease
 from sparkml.dataset import manifest
 from sparkml.dataset.dataset import Dataset, open_dataset
+from sparkml.doctor import Finding
 from sparkml.errors import SparkMLError, some
+from sparkml.evaluation import gates
+from sparkml.evaluation.result import Evaluation
 from sparkml.messages import plural
+from sparkml.profiling.result import Profile
+from sparkml.redaction import without_secrets
 from sparkml.reports import leaderboard
 from sparkml.search import journal
 from sparkml.storage import locate
-from sparkml.tracking.store import without_secrets
 from sparkml.tuning.result import COLUMNS, SearchResult, TrialResult, open_search
 
 _LEADERS, _PROBLEMS = 10, 5
+
+
+class Written(NamedTuple):
+    """What is told of a prediction."""
+
+    path: str
+    rows: int
+    errors: int
+
+    @classmethod
+    def of(cls, frame: Any, output: str) -> Written:
+        return cls(str(locate(output)), *frame.selectExpr("count(*)", "count(error)").first())
 
 
 def open_either(path: str) -> Dataset | SearchResult:
@@ -34,14 +56,19 @@ def open_either(path: str) -> Dataset | SearchResult:
     raise SparkMLError(f"{folder} {found}. Give the output folder of prepare or of tune.")
 
 
-def show(result: Any, as_json: bool) -> None:
+def show(result: Any, as_json: bool, *, with_log: bool = False) -> None:
     if as_json:
         print(json.dumps(_plain(result), indent=1, allow_nan=False))
         return
     console = Console(markup=False, highlight=False, emoji=False)
     if not console.is_terminal:
         console.width = 200
-    printers: dict[type, Any] = {Dataset: _dataset, SearchResult: _search, TrialResult: _trial}
+    printers: dict[type, Any] = {
+        Dataset: _dataset,
+        SearchResult: _search,
+        TrialResult: partial(_trial, with_log=with_log),
+    }
+    printers |= {Evaluation: _evaluation, Profile: _profile, Written: _written}
     for each in result.values() if isinstance(result, dict) else [result]:
         printers[type(each)](each, console)
 
@@ -67,6 +94,22 @@ def show_faults(data: Dataset, as_json: bool) -> None:
         print(f"{_near(data.path)} is sound: {sum(data.counts.values()):,} records, and every checksum holds.")
 
 
+def show_findings(findings: Iterable[Finding], as_json: bool) -> None:
+    made = []
+    for finding in findings:
+        made.append(finding._asdict())
+        if not as_json:
+            print(f"{'ok' if finding.ok else 'FAULT':<6}{finding.check:<12}{finding.text}", flush=True)
+    if as_json:
+        print(json.dumps(made, indent=1))
+    if faults := [each["check"] for each in made if not each["ok"]]:
+        raise SparkMLError(f"These checks failed: {some(faults)}.")
+
+
+def _records(table: Any) -> list[dict[str, Any]]:
+    return json.loads(table.to_json(orient="records", double_precision=15))
+
+
 def _status(search: SearchResult) -> str:
     return search._state.outcome or ("running" if lease.is_live(search._folder) else "interrupted")
 
@@ -76,8 +119,16 @@ def _plain(result: Any) -> Any:
         return {verb: _plain(each) for verb, each in result.items()}
     if isinstance(result, Dataset):
         fields = {key: getattr(result, key) for key in ("path", "shape", "label_kind", "classes", "counts")}
-        tables = {key: len(getattr(result, key)) for key in ("rejected", "ignored", "duplicates")}
-        return {**fields, "encoding": result._manifest.encoding, **tables}
+        sizes = {key: len(getattr(result, key)) for key in ("rejected", "ignored", "duplicates")}
+        return {**fields, "encoding": result._manifest.encoding, **sizes}
+    if isinstance(result, Written):
+        return result._asdict()
+    if isinstance(result, Evaluation):
+        tables = {key: _records(getattr(result, key)) for key in ("gates", "worst", "metrics")}
+        return {key: getattr(result, key) for key in ("passed", "skipped", "model_uri")} | tables
+    if isinstance(result, Profile):
+        tables = {key: _records(getattr(result, key)) for key in ("advice", "layers", "ops", "evaluation_ops", "input")}
+        return {key: getattr(result, key) for key in ("verdict", "passed", "findings", "summary")} | tables
     if isinstance(result, TrialResult):
         return {**_plain_trial(result._trial), "log": result.log}
     state = result._state
@@ -143,10 +194,62 @@ def _search(search: SearchResult, console: Console) -> None:
     console.print("\n".join(lines), soft_wrap=True)
 
 
-def _trial(trial: TrialResult, console: Console) -> None:
+def _trial(trial: TrialResult, console: Console, with_log: bool = False) -> None:
     lines = [f"{trial._trial.name}, {trial.state}" + (f": {trial.error}" if trial.error else "")]
     for title, values in (("params", trial.params), ("metrics", trial.metrics)):
         lines.append(
             f"  {title:<8} " + " ".join(f"{name}={leaderboard.short(value)}" for name, value in values.items())
         )
-    print("\n".join([*lines, "", trial.log or "It has printed nothing."]))
+    print("\n".join([*lines, "", trial.log or "It has printed nothing."] if with_log else lines))
+
+
+def _table(frame: Any) -> Table:
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
+    for name in frame.columns:
+        table.add_column(Text(name), overflow="fold")
+    for row in frame.itertuples(index=False):
+        texts = (
+            "" if each is None or each != each else pages.figure(each) if isinstance(each, float) else str(each)
+            for each in row
+        )
+        table.add_row(*map(Text, texts))
+    return table
+
+
+def _evaluation(evaluation: Evaluation, console: Console) -> None:
+    metrics = evaluation.metrics
+    columns = [name for name in ("value", "low", "high", "change", "count") if name in metrics]
+    console.print(f"\n{evaluation._title}\n")
+    console.print(
+        _table(evaluation._overall.loc[lambda rows: rows["metric"].isin(evaluation._leading), ["metric", *columns]])
+    )
+    headline = metrics[metrics["metric"] == (name := evaluation._problem.headline)][1:]
+    if len(headline):
+        console.print(f"\nThe slices with the worst {name}:\n")
+        console.print(_table(headline.sort_values("value", ascending=name != "mae")[["slice", *columns]][:_LEADERS]))
+    lines = [""]
+    for row in evaluation.worst[:_PROBLEMS].itertuples():
+        lines.append(f"Weak: {row.slice} has {name} {row.value:.3g}, against {row.rest:.3g} on the rest.")
+    failures = gates.failures(evaluation.gates)
+    lines += [f"A gate failed: {line}." for line in failures[:_LEADERS]] or ["All gates held."] * bool(
+        len(evaluation.gates)
+    )
+    console.print("\n".join(lines), soft_wrap=True)
+
+
+def _profile(profile: Profile, console: Console) -> None:
+    console.print("\n" + "; ".join(f"{name}: {text}" for name, text in profile._facts.items()) + "\n", soft_wrap=True)
+    ops = profile.ops[:8].assign(ms=lambda rows: rows["seconds"] * 1000)
+    for table in (
+        ops[["op", "type", "device", "ms", "share"]],
+        profile.advice[["setting", "examples_per_second", "gain"]],
+    ):
+        console.print(_table(table))
+        console.print()
+    console.print("\n".join(profile.findings), soft_wrap=True)
+
+
+def _written(written: Written, console: Console) -> None:
+    console.print(
+        f"{_near(written.path)} has {plural(written.rows, 'row')}, {written.errors:,} with an error.", soft_wrap=True
+    )

@@ -18,7 +18,8 @@ from sparkml.cluster import processes, watchdog
 from sparkml.cluster.logs import CappedLog
 from sparkml.cluster.mailbox import Message
 from sparkml.cluster.template import DUMP_STACK, HALT
-from sparkml.storage import Location
+from sparkml.cluster.usage import Meter
+from sparkml.storage import Local, Location
 
 _LOAD_SECONDS = 120.0  # for importing the user's code, which `timeout` does not count
 _HALT_SECONDS = 20.0  # to save its model and end, once it has been halted
@@ -32,6 +33,7 @@ class Attempt:
     ) -> None:
         self.key = {"trial": order["trial"], "attempt": order["attempt"]}
         self.pid = 0
+        self.meter: Meter | None = None
         self.hints: Any = None
         self._template, self._dog = template, dog
         self._log = CappedLog(search / order["log"])
@@ -42,7 +44,11 @@ class Attempt:
         self._kernel_kills = watchdog.kernel_kills()
         now = time.monotonic()
         self._deadline, self._kill_at = now + max(self._timeout, _LOAD_SECONDS), math.inf
-        self._watch_at, self._save_at, self._save_every = now + _WATCH_SECONDS, now + 2, 2.0
+        self._watch_at, self._save_at, self._save_every = (
+            now + _WATCH_SECONDS,
+            now + 2,
+            2.0 if isinstance(search, Local) else 20.0,
+        )
 
         self._talk, theirs = Pipe()
         self._output, their_output = os.pipe()
@@ -70,10 +76,13 @@ class Attempt:
         elif message["type"] == "hints":
             self.hints = message["hints"]
         elif message["type"] == "ended":
-            self._settle(message, _EXIT_SECONDS)
+            self._settle(self._with_usage(message), _EXIT_SECONDS)
         else:
-            return [message | self.key]
+            return [(self._with_usage(message) if "usage" in message else message) | self.key]
         return []
+
+    def _with_usage(self, message: Message) -> Message:
+        return message | {"usage": (self.meter.take() if self.meter else {}) | message.get("usage", {})}
 
     def relay(self, order: Message) -> None:
         with suppress(OSError):  # it has just ended
@@ -81,9 +90,11 @@ class Attempt:
         if order["type"] == "halt" and not self._halted:
             self._halted, self._kill_at = True, min(self._kill_at, time.monotonic() + _HALT_SECONDS)
             self._template.send(("signal", HALT))
+        elif order["type"] == "disband":
+            self._settle({"state": "disbanded"}, order["seconds"])
 
     def _settle(self, result: Message, kill_in: float) -> None:
-        self._result = self._result or result
+        self._result = self._result or result | {"at": time.time()}
         self._kill_at = min(self._kill_at, time.monotonic() + kill_in)
 
     def watch(self) -> None:
@@ -98,6 +109,8 @@ class Attempt:
             if complaint := self._dog.complaint(self.pid):
                 self._log.add(f"\nsparkml: {complaint}\n".encode())
                 self._settle({"state": "failed", "error": complaint, "cause": "memory"}, -1)
+        if self.meter:
+            self.meter.sample()
         if now > self._kill_at:
             self._kill_at = math.inf
             self._template.send(("signal", signal.SIGKILL))
@@ -125,7 +138,7 @@ class Attempt:
             self._result = self._result or {"state": "failed", "error": error, "cause": error}
             self._log.add(f"\nsparkml: {error}\n".encode())
         self.close()
-        return [*events, {**self._result, "type": "ended", **self.key}]
+        return [*events, {"at": time.time(), **self._result, "type": "ended", **self.key}]
 
     def close(self) -> None:
         self.save_log()

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import os
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import cache
 
 # How many MiB of each visible card a trial may take. Unset where it has whole cards.
 LIMIT_VARIABLE = "SPARKML_GPU_MEMORY_MB"
@@ -17,23 +19,44 @@ class Card:
     megabytes: int
 
 
+@cache
 def all_cards() -> list[Card]:
     """This machine's cards, by NVML, which unlike CUDA is safe to use before a fork."""
     import pynvml
 
     cards = []
-    with suppress(pynvml.NVMLError):
-        pynvml.nvmlInit()
-        try:
-            for index in range(pynvml.nvmlDeviceGetCount()):
-                handle = pynvml.nvmlDeviceGetHandleByIndex(index)
-                megabytes = 0
-                with suppress(pynvml.NVMLError):  # cards that share the host's memory do not say
-                    megabytes = pynvml.nvmlDeviceGetMemoryInfo(handle).total >> 20
-                cards.append(Card(str(index), str(pynvml.nvmlDeviceGetUUID(handle)), megabytes))
-        finally:
-            pynvml.nvmlShutdown()
+    with suppress(pynvml.NVMLError), _nvml_running():
+        for index in range(pynvml.nvmlDeviceGetCount()):
+            handle = pynvml.nvmlDeviceGetHandleByIndex(index)
+            megabytes = 0
+            with suppress(pynvml.NVMLError):  # cards that share the host's memory do not say
+                megabytes = pynvml.nvmlDeviceGetMemoryInfo(handle).total >> 20
+            cards.append(Card(str(index), str(pynvml.nvmlDeviceGetUUID(handle)), megabytes))
     return cards
+
+
+@contextmanager
+def _nvml_running() -> Iterator[None]:
+    import pynvml
+
+    pynvml.nvmlInit()
+    try:
+        yield
+    finally:
+        pynvml.nvmlShutdown()
+
+
+def readings(addresses: list[str]) -> list[tuple[float, float]]:
+    """How busy each card is, in percent, and how many MiB of it are in use. Trials that share a card both count."""
+    import pynvml
+
+    found = []
+    with suppress(pynvml.NVMLError), _nvml_running():
+        for card in filter(None, (_find(address, all_cards()) for address in addresses)):
+            handle = pynvml.nvmlDeviceGetHandleByIndex(int(card.address))
+            busy, memory = pynvml.nvmlDeviceGetUtilizationRates(handle), pynvml.nvmlDeviceGetMemoryInfo(handle)
+            found.append((busy.gpu, memory.used / 2**20))
+    return found
 
 
 def _find(address: str, cards: list[Card]) -> Card | None:

@@ -15,10 +15,10 @@ import psutil
 
 from sparkml.errors import SparkMLError
 from sparkml.messages import log
-from sparkml.storage import Location
+from sparkml.storage import Local, Location
 
 FOLDER = ".lease"
-BEAT_SECONDS = 2.0
+BEAT_SECONDS, REMOTE_BEAT_SECONDS = 2.0, 8.0
 # Slots leave after LAPSE_SECONDS without a beat. A new driver waits longer, so that the old slots are gone.
 LAPSE_SECONDS = 30.0
 TAKEOVER_SECONDS = 40.0
@@ -77,6 +77,7 @@ class Lease:
         self.path = folder / FOLDER / f"{self.generation}.json"
         self.took_over = False
         self._folder = folder
+        self._beat_seconds = BEAT_SECONDS if isinstance(folder, Local) else REMOTE_BEAT_SECONDS
         self._released = threading.Event()
         self._lost = False
         self._checked = time.monotonic()
@@ -125,11 +126,12 @@ class Lease:
             alive = _runs_here(claim)
             if alive is None:
                 # This machine's clock may be ahead of that one's, so always watch for a few beats.
-                wait = min(TAKEOVER_SECONDS, max(3 * BEAT_SECONDS, claim["beat"] + TAKEOVER_SECONDS - time.time()))
+                lapses_in = claim["beat"] + TAKEOVER_SECONDS - time.time()
+                wait = min(TAKEOVER_SECONDS, max(3 * self._beat_seconds, lapses_in))
                 log.info(f"{self._folder} was last used on {claim['host']}. Watching it for up to {wait:.0f} s.")
                 deadline = time.monotonic() + wait
                 while (now := _read(path)) == claim and time.monotonic() < deadline:
-                    time.sleep(0.2)
+                    time.sleep(self._beat_seconds / 10)
                 alive = now is not None and now != claim
             if alive:
                 raise SparkMLError(
@@ -143,7 +145,7 @@ class Lease:
         self.path.write_json({**self._claim, "beat": time.time()})
 
     def _keep_beating(self) -> None:
-        while not self._released.wait(BEAT_SECONDS):
+        while not self._released.wait(self._beat_seconds):
             with suppress(OSError):  # a passing fault costs one beat; a lasting one stops the driver's own writes
                 self._look()
                 if self._lost:

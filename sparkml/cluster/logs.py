@@ -1,5 +1,6 @@
 """A trial's output, capped so that a flood keeps its start and its end."""
 
+from sparkml.redaction import without_secrets
 from sparkml.storage import Location
 
 _KEPT_BYTES = 512 * 1024  # at each end
@@ -26,5 +27,5 @@ class CappedLog:
 
     def save(self) -> None:
         if self._saved < self._total:
-            self._path.write(self.content())
+            self._path.write(without_secrets(self.content().decode("latin-1")).encode("latin-1"))
             self._saved = self._total

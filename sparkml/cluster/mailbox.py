@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import time
 from collections import defaultdict
 from collections.abc import Iterator
@@ -55,22 +56,32 @@ class Inbox:
     def clear(self) -> None:
         """Deletes what has been taken."""
         while self._taken:
-            (self._folder / self._taken.pop()).delete()
+            (self._folder / self._taken.pop()).delete_file()
 
 
 class Pace:
-    """How long to sleep between polls: briefly when an answer is due, and longer the longer nothing happens."""
+    """How long to sleep between polls: briefly when an answer is due, and longer the longer nothing happens.
+
+    Each poll of a remote store is a request that is paid for, so those are kept far apart.
+    """
 
     def __init__(self, mailbox: Location, *, driver: bool = False) -> None:
-        near = isinstance(mailbox, Local)
-        self._shortest = 0.001 if near else 0.05
-        self._longest = (0.01 if driver else 0.1) if near else (0.2 if driver else 2.0)
+        self._near = near = isinstance(mailbox, Local)
+        self._shortest = 0.001 if near else 0.7
+        self._longest = (0.01 if driver else 0.1) if near else 5.0
         self.heartbeat = 1.0 if near else 10.0
-        self.verdict_wait = 2.0 if near else 5.0
+        self.verdict_wait = 2.0 if near else 6.0
         self._stirred = time.monotonic()
 
     def stir(self) -> None:
         self._stirred = time.monotonic()
 
+    def calm(self) -> None:
+        self._stirred = -math.inf
+
     def pause(self) -> float:
         return min(self._longest, max(self._shortest, (time.monotonic() - self._stirred) / 8))
+
+    def driver_pause(self, slots: int) -> float:
+        """One listing serves all slots, so the more there are, the more often it pays."""
+        return self.pause() if self._near else min(1.5, max(0.1, 3 / max(slots, 1)))

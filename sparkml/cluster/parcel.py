@@ -20,7 +20,8 @@ import cloudpickle
 from sparkml.cluster import code_text
 from sparkml.cluster.modules import Module, collect, importable, is_users
 from sparkml.cluster.reference import Reference
-from sparkml.errors import UsageError
+from sparkml.errors import SparkMLError, UsageError
+from sparkml.redaction import without_secrets
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,19 @@ class Parcel:
     libraries: frozenset[str]  # the top-level modules that the code names
     code: dict[str, str]  # the text of what it runs
     captured: dict[str, str]  # plain values that it was given at run time
+
+    def stored(self) -> bytes:
+        """Of Python's own types alone, so that no change to this class can outdate it."""
+        modules = {name: (module.path, module.source) for name, module in self.modules.items()}
+        return pickle.dumps({"python": sys.version_info[:2], "payload": self.payload, "modules": modules}, 4)
+
+    @classmethod
+    def restored(cls, data: bytes, what: str) -> Parcel:
+        stored = pickle.loads(data)
+        if stored["python"] != sys.version_info[:2] and b"marshal" in stored["payload"]:
+            raise SparkMLError(f"{what} was saved by Python {'.'.join(map(str, stored['python']))}, and needs it.")
+        modules = {name: Module(name, *parts) for name, parts in stored["modules"].items()}
+        return cls(stored["payload"], modules, {}, frozenset(), {}, {})
 
     @contextmanager
     def opened(self) -> Iterator[Any]:
@@ -127,7 +141,7 @@ def _describe(things: list[Any], modules: dict[str, Module]) -> tuple[dict[str, 
                 code[name] = f"{name} = {text}"
             else:
                 captured[name] = text
-    return code, captured
+    return {name: without_secrets(text) for name, text in code.items()}, captured
 
 
 def _unpicklable(value: Any, path: str, seen: set[int]) -> tuple[str, Any]:

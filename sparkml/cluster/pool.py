@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import math
+import random
 import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import count
 
+from sparkml.cluster.checks import WAITING, WAITING_NOTE_SECONDS, unshared
 from sparkml.cluster.layout import Layout
 from sparkml.cluster.lease import TAKEOVER_SECONDS
 from sparkml.cluster.mailbox import Inbox, Message, Outbox, Pace, events_folder, orders_folder
@@ -19,7 +21,7 @@ from sparkml.messages import log
 from sparkml.storage import Location
 
 _MOST_FALSE_STARTS = 3
-_WAITING_NOTE_SECONDS = 30.0
+_FIRST_PATIENCE_SECONDS = 6.0
 
 
 @dataclass(eq=False)
@@ -29,6 +31,8 @@ class Slot:
     orders: Outbox
     heard: float
     ready: bool = False
+    busy: bool = False
+    address: str | None = None
     leaving: bool = False
     gone_at: float = math.inf  # when it may be taken that its trial's processes are gone
     why_gone: str = "its executor stopped answering"
@@ -54,14 +58,46 @@ class Pool:
         self._slots: dict[str, Slot] = {}
         self._numbers = count()
         self._false_starts = 0
+        self._yield_at, self._patience = math.inf, _FIRST_PATIENCE_SECONDS
         self._checked = self._waiting_since = time.monotonic()
 
     def idle(self) -> list[Slot]:
         return [slot for slot in self._slots.values() if slot.ready and not slot.leaving and slot.gone_at == math.inf]
 
     def send(self, slot: Slot, order: Message) -> None:
-        slot.ready = slot.ready and order["type"] != "start"
+        if order["type"] == "start":
+            slot.ready, slot.busy = False, True
         slot.orders.pending.append(order)
+
+    def __len__(self) -> int:
+        return len(self._slots)
+
+    def dismiss(self, slot: Slot) -> None:
+        """Releases an idle slot, but not while a speculative twin works: when one ends, Spark kills the other."""
+        twins = self._requests[slot.job].slots if slot.job in self._requests else []
+        if not any(twin.busy and not twin.leaving for twin in twins):
+            self.release(slot)
+
+    def yield_if_stuck(self) -> None:
+        """For a search that holds part of a group and runs nothing. Another may be holding the rest.
+
+        After a random wait it gives everything back, and so goes to the end of Spark's queue. The wait doubles each
+        time, for clusters whose executors are merely slow to come.
+        """
+        queued = any(not request.slots and not request.unwanted for request in self._requests.values())
+        if not queued or not self._slots or len(self._slots) >= self._layout.workers:
+            self._yield_at = math.inf
+        elif self._yield_at == math.inf:
+            self._yield_at = time.monotonic() + self._patience * random.SystemRandom().uniform(1, 2)
+        elif time.monotonic() > self._yield_at:
+            log.info(f"Spark has given {len(self._slots)} of the {self._layout.workers} slots of a trial. {WAITING}")
+            self._yield_at, self._patience = math.inf, min(2 * self._patience, 300)
+            for request in self._requests.values():
+                if not request.slots:
+                    request.unwanted = True
+                    request.job.cancel()
+            for slot in self._slots.values():
+                self.release(slot)
 
     def release(self, slot: Slot) -> None:
         """Ends the slot's task, which gives its executor back."""
@@ -83,7 +119,7 @@ class Pool:
         if self._layout.grows:
             # The cluster does not say how much room it has, so some requests are always kept waiting.
             up = sum(bool(request.slots) for request in active)
-            wanted = max(wanted, up + max(1, up // 2))
+            wanted = max(wanted, up + max(self._layout.workers, up // 2))
         for _ in range(min(wanted, useful) - len(active)):
             taken = {request.seat for request in self._requests.values()}
             seat = next(seat for seat in count() if seat not in taken)
@@ -105,6 +141,7 @@ class Pool:
                     if event["type"] != "ready":
                         events.append((slot, event))
                     elif request := self._requests.get(slot.job):
+                        slot.busy, slot.address = False, event.get("address")
                         slot.ready, request.was_ready, self._false_starts = True, True, 0
         if now - self._checked > 0.1:
             self._checked = now
@@ -130,19 +167,22 @@ class Pool:
                 slot.why_gone = _gist(error) if error else "its slot lost sight of the driver"
                 self.release(slot)
             if request.job.result == [UNSHARED]:
-                raise SparkMLError(
-                    f"An executor cannot see {self._mailbox.parent.parent}. Choose an output that the driver and "
-                    "all executors share, such as a network folder or a bucket."
-                )
-            if not request.was_ready and not _is_leaving(request, error):
+                raise unshared(self._mailbox.parent.parent)
+            if (
+                not request.was_ready
+                and not _is_leaving(request, error)
+                and not (request.unwanted and not request.slots)
+            ):
+                if error and request.job.error_is_ours and not request.slots:
+                    raise SparkMLError(error)
                 self._false_starts += 1
                 if self._false_starts >= _MOST_FALSE_STARTS:
                     raise SparkMLError(f"Spark could not start a slot for trials.\n{error}")
         if self._slots or not self._requests:
             self._waiting_since = now
-        elif now - self._waiting_since > _WAITING_NOTE_SECONDS:
+        elif now - self._waiting_since > WAITING_NOTE_SECONDS:
             self._waiting_since = now
-            log.info("Waiting for Spark to find room for a trial. The cluster may be busy, or have no executor yet.")
+            log.info(WAITING)
 
     def _reap_slots(self, now: float) -> list[tuple[Slot, Message]]:
         events = []

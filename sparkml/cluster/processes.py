@@ -48,6 +48,12 @@ def kill_descendants(spare: Container[int] = ()) -> None:
                 os.waitpid(victim.pid, os.WNOHANG)
 
 
+def python_command(module: str, *arguments: str) -> list[str]:
+    """Calls a module's `main`. Without our path it would miss what Spark put there, such as `--py-files`."""
+    start = f"import sys; sys.path[:] = {sys.path!r}; from {module} import main; main(*sys.argv[1:])"
+    return [sys.executable, "-u", "-c", start, *arguments]
+
+
 def describe_exit(code: int) -> str:
     """`code` is negative for a signal."""
     if code >= 0:

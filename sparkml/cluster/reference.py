@@ -15,6 +15,7 @@ from sparkml.errors import UsageError, did_you_mean
 
 
 def _load(module: str, name: str) -> Any:
+    """Stored transforms call this by name."""
     return getattr(importlib.import_module(module), name)
 
 

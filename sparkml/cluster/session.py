@@ -5,7 +5,6 @@ from __future__ import annotations
 import atexit
 import os
 import re
-import shutil
 import sys
 import tempfile
 import threading
@@ -14,8 +13,10 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
+from sparkml.cluster.checks import require_java
 from sparkml.errors import SparkMLError, UsageError
 from sparkml.messages import log
+from sparkml.version import __version__
 
 
 def find_session(spark: Any = None) -> Any:
@@ -67,8 +68,7 @@ def _start() -> Any:
         if "SPARK_REMOTE" not in os.environ:
             builder = builder.config("spark.log.level", os.environ.get("SPARKML_SPARK_LOG", "OFF"))
         return builder.getOrCreate()
-    if not shutil.which("java") and "JAVA_HOME" not in os.environ:
-        raise SparkMLError("Spark needs Java 17 or newer, and none was found. Install it, or set JAVA_HOME.")
+    require_java()
     log.info("Starting Spark on this machine.")
     builder = (
         builder.master("local[*]")
@@ -88,9 +88,7 @@ def _start() -> Any:
     except Exception as error:
         with open(path, errors="replace") as file:
             said = file.read()[-1500:].strip() or str(error)
-        raise SparkMLError(
-            f"Spark did not start. It needs Java 17 or newer; check JAVA_HOME. It said:\n{said}"
-        ) from None
+        raise SparkMLError(f"Spark did not start. It said:\n{said}") from None
     finally:
         os.unlink(path)
 
@@ -108,6 +106,16 @@ def _stop_at_exit(spark: Any) -> None:
     atexit.register(stop)
 
 
+def to_arrow(frame: Any) -> Any:
+    if hasattr(type(frame), "toArrow"):
+        return frame.toArrow()
+    import pyarrow as pa
+    from pyspark.sql.pandas.types import to_arrow_schema
+
+    batches = frame._collect_as_arrow()  # Spark 3
+    return pa.Table.from_batches(batches) if batches else to_arrow_schema(frame.schema).empty_table()
+
+
 class Session:
     """A classic or a Connect session, seen through the few things that sparkml needs of it."""
 
@@ -122,6 +130,11 @@ class Session:
         if self._context is not None and self.master.startswith("local") and "PYSPARK_PYTHON" not in os.environ:
             # Spark would take the `python3` on PATH, which is not this one unless its environment is activated.
             self._context.pythonExec = sys.executable
+        if self.is_local and self.task_gpus:
+            raise SparkMLError(
+                "spark.task.resource.gpu.amount is set, and in local mode Spark then never starts a task. "
+                "Remove it: sparkml hands out this machine's GPUs itself."
+            )
 
     def setting(self, key: str) -> str | None:
         if self._context is not None:
@@ -135,6 +148,15 @@ class Session:
     def task_cores(self) -> int:
         return int(float(self.setting("spark.task.cpus") or 1))
 
+    @property
+    def task_gpus(self) -> float:
+        return float(self.setting("spark.task.resource.gpu.amount") or 0)
+
+    @property
+    def has_profiles(self) -> bool:
+        """Whether one job can ask for other resources than the session's."""
+        return not self.is_local and not self.spark.version.startswith("3.")
+
     def tasks_at_once(self) -> int:
         """By cores. Exact in local mode. On a cluster, executors may yet come and go."""
         cores = self._context.defaultParallelism if self._context is not None else 2
@@ -147,8 +169,43 @@ class Session:
                 cores = os.cpu_count() or 1
         return max(1, cores // self.task_cores)
 
-    def start(self, task: Callable[[int], str], count: int, title: str, gpus: float | None = None) -> Job:
-        """Runs `task(0)` to `task(count - 1)` as the tasks of one job, each with `gpus` if that is set."""
+    def map(self, frame: Any, task: Callable[[Iterator[Any]], Iterator[Any]], schema: Any, gpus: float = 0) -> Any:
+        """`mapInArrow`, holding `gpus` and no more where Spark allows. Every task of sparkml's goes through here."""
+        import cloudpickle
+
+        packed, ours = cloudpickle.dumps(task), __version__
+
+        def run(batches: Iterator[Any]) -> Iterator[Any]:
+            # This names nothing of sparkml's, so that it loads where sparkml is absent or of another version.
+            import importlib.util
+            import pickle
+            import socket
+            import sys
+
+            theirs = importlib.util.find_spec("sparkml") and importlib.import_module("sparkml").__version__
+            if theirs != ours:
+                raise RuntimeError(
+                    f"\nsparkml.errors.SparkMLError: {sys.executable} on {socket.gethostname()} has "
+                    f"{f'sparkml {theirs}' if theirs else 'no sparkml'}, and the driver has {ours}. Install that "
+                    "there, or set spark.pyspark.python (PYSPARK_PYTHON) to a Python that has it."
+                )
+            yield from pickle.loads(packed)(batches)
+            # Before each task Spark invalidates the import caches, and every zip importer then reads its whole
+            # archive again. That was most of a short task's time. Importers come back when they are needed.
+            for path, finder in list(sys.path_importer_cache.items()):
+                if type(finder).__name__ == "zipimporter":
+                    del sys.path_importer_cache[path]
+
+        more = {}
+        if gpus != self.task_gpus and self.has_profiles:
+            from pyspark.resource import ResourceProfileBuilder, TaskResourceRequests
+
+            request = TaskResourceRequests().cpus(self.task_cores)
+            more["profile"] = ResourceProfileBuilder().require(request.resource("gpu", gpus) if gpus else request).build
+        return frame.mapInArrow(run, schema, **more)
+
+    def start(self, task: Callable[[int], str], count: int, title: str, gpus: float = 0) -> Job:
+        """Runs `task(0)` to `task(count - 1)` as the tasks of one job."""
 
         def run(batches: Iterator[Any]) -> Iterator[Any]:
             import pyarrow as pa
@@ -157,28 +214,22 @@ class Session:
                 for index in batch.column(0).to_pylist():
                     yield pa.record_batch([pa.array([task(index)], pa.string())], ["outcome"])
 
-        more = {}
-        if gpus is not None:
-            from pyspark.resource import ResourceProfileBuilder, TaskResourceRequests
-
-            request = TaskResourceRequests().cpus(self.task_cores)
-            more["profile"] = ResourceProfileBuilder().require(request.resource("gpu", gpus) if gpus else request).build
-        frame = self.spark.range(0, count, 1, count).mapInArrow(run, "outcome string", **more)
+        frame = self.map(self.spark.range(0, count, 1, count), run, "outcome string", gpus)
         return self.start_action(lambda: [row[0] for row in frame.collect()], title)
 
-    def start_on_rows(self, frame: Any, task: Callable[[Iterator[Any]], str | None], title: str) -> Job:
+    def start_on_rows(self, frame: Any, task: Callable[[Iterator[Any]], bytes | None], title: str) -> Job:
         """Runs `task` on the Arrow batches of each partition. The result lists what the tasks returned."""
         names = frame.columns
 
         def run(batches: Iterator[Any]) -> Iterator[Any]:
             import pyarrow as pa
 
-            if outcome := task(batch.rename_columns(names) for batch in batches):
+            if outcome := task(pa.RecordBatch.from_arrays(batch.columns, names) for batch in batches):
                 yield pa.record_batch([pa.array([outcome])], ["outcome"])
 
         # mapInArrow takes a dot in a column's name for a field of a struct.
-        outcomes = frame.toDF(*(f"_{at}" for at in range(len(names)))).mapInArrow(run, "outcome string")
-        return self.start_action(lambda: [row[0] for row in outcomes.collect()], title)
+        outcomes = self.map(frame.toDF(*(f"_{at}" for at in range(len(names)))), run, "outcome binary")
+        return self.start_action(lambda: [bytes(row[0]) for row in outcomes.collect()], title)
 
     def start_action(self, action: Callable[[], Any], title: str) -> Job:
         tag = f"sparkml-{uuid.uuid4().hex}"
@@ -211,8 +262,8 @@ class Job:
             self.result = action()
         except BaseException as error:
             text = _wording(error)
-            ours = re.search(r"^sparkml\.errors\.\w+: (.*)", text, re.MULTILINE)
-            self.error, self.error_is_ours = ours[1] if ours else _without_java_stack(text), bool(ours)
+            ours = _explained(text)
+            self.error, self.error_is_ours = ours or _without_java_stack(text), bool(ours)
         finally:
             self._ended.set()
 
@@ -251,7 +302,24 @@ def _wording(error: BaseException) -> str:
     return f"{type(error).__name__}: the connection to Spark was lost"
 
 
+def _explained(text: str) -> str | None:
+    if ours := re.search(r"^sparkml\.(?:errors|storage)\.\w+: (.*)", text, re.MULTILINE):
+        return ours[1]
+    if found := re.search(r'Python in worker has different version.*?(?=,? PySpark)|Cannot run program "[^"]*"', text):
+        return (
+            f"The executors' Python does not match the driver's: {found[0]}. Set spark.pyspark.python (PYSPARK_PYTHON) "
+            f"to a Python {sys.version_info[0]}.{sys.version_info[1]} that has sparkml."
+        )
+    if found := re.search(r"No module named '(pyarrow|pandas|numpy)'|(Pandas|PyArrow) >= \S+ must be installed", text):
+        return (
+            f"The executors' Python lacks sparkml's libraries ({found[0]}). Set spark.pyspark.python to one with them."
+        )
+    return None
+
+
 def _without_java_stack(text: str) -> str:
+    if "SPARKML_SPARK_LOG" in os.environ:
+        return text
     text = re.split(r"\n(?:Driver stacktrace|JVM stacktrace)", text)[0]
     lines = [line for line in text.splitlines() if line.strip() and not re.match(r"\s+(at |\.\.\. \d+ more)", line)]
     return "\n".join(lines[-12:])

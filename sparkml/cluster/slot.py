@@ -17,18 +17,18 @@ from multiprocessing.connection import Connection, wait
 
 import psutil
 
-from sparkml import resources
-from sparkml.cluster import gpus, processes, template
+from sparkml.cluster import processes, template
 from sparkml.cluster.attempt import Attempt
 from sparkml.cluster.layout import Layout
 from sparkml.cluster.lease import LeaseWatch
 from sparkml.cluster.mailbox import Inbox, Message, Outbox, Pace, events_folder, orders_folder
+from sparkml.cluster.seat import take_seat
+from sparkml.cluster.usage import Meter
 from sparkml.cluster.watchdog import Watchdog
 from sparkml.errors import SparkMLError
 from sparkml.storage import Location
 
 UNSHARED = "unshared"  # a slot's outcome where it cannot see the driver's lease
-_THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "TF_NUM_INTRAOP_THREADS")
 
 
 @dataclass(frozen=True)
@@ -45,19 +45,8 @@ def run_slot(spec: SlotSpec, job: int, seat: int) -> str:
     """`job` numbers the Spark job, and `seat` picks the slot's cards where sparkml deals them."""
     if not spec.lease.exists():
         return UNSHARED
-    layout = spec.layout
-    addresses = layout.dealt[seat] if layout.dealt else gpus.assigned_by_spark() if layout.gpus else []
-    if layout.gpus and not addresses:
-        raise SparkMLError("Spark gave a slot no GPU. Set spark.task.resource.gpu.amount, or pass gpus=0.")
-    memory = int(resources.memory() * 0.85 * (layout.memory_share or min(1, layout.cores / resources.cores())))
-    environment = {
-        "TF_CPP_MIN_LOG_LEVEL": "1" if addresses else "3",  # without a GPU, it logs the lack of CUDA as an error
-        **os.environ,
-        **gpus.environment(addresses, layout.gpus),
-        **dict.fromkeys((*_THREAD_VARIABLES, resources.CORES_VARIABLE), str(layout.cores)),
-        resources.MEMORY_VARIABLE: str(spec.trial_memory or memory),
-    }
-    place = {"host": socket.gethostname(), "cores": layout.cores, "gpus": addresses}
+    addresses, memory, environment = take_seat(spec.layout, seat, spec.trial_memory)
+    place = {"host": socket.gethostname(), "slot": seat, "cores": spec.layout.cores, "gpus": addresses}
     with _template(spec.program, environment) as (connection, scratch):
         _Slot(spec, job, place, connection, scratch, Watchdog(memory, spec.trial_memory)).serve()
     return ""
@@ -72,7 +61,7 @@ def _template(program: bytes, environment: dict[str, str]) -> Iterator[tuple[Con
     ours, theirs = Pipe()
     with tempfile.TemporaryFile() as output:
         process = subprocess.Popen(
-            template.command("template", scratch, str(theirs.fileno())),
+            processes.python_command(template.__name__, "template", scratch, str(theirs.fileno())),
             pass_fds=[theirs.fileno()],
             stdin=subprocess.DEVNULL,
             stdout=output,
@@ -109,21 +98,24 @@ class _Slot:
         self._orders = Inbox(orders_folder(spec.mailbox, name))
         self._pace = Pace(spec.mailbox)
         self._attempt: Attempt | None = None
+        self._cards, self._port = place["gpus"], socket.socket()
         self._events.pending.append({"type": "hello", "job": job, "place": place})
 
     def serve(self) -> None:
         lease = LeaseWatch(self._spec.lease)
-        beat_at = poll_at = 0.0
+        beat_at = poll_at = sent_at = 0.0
         try:
             while True:
                 now = time.monotonic()
                 if now >= beat_at and not lease.holds():
                     return
-                if self._events.pending:
+                if any(event["type"] in ("ready", "asking") or event.get("waits") for event in self._events.pending):
                     self._pace.stir()
                     poll_at = min(poll_at, now + self._pace.pause())
-                if self._events.pending or now >= beat_at:
+                self._events.pending = [event for event in self._events.pending if event["type"] != "asking"]
+                if self._events.pending or (now >= beat_at and now - sent_at > self._pace.heartbeat / 2):
                     self._events.flush()
+                    sent_at = now
                 if now >= beat_at:
                     beat_at = now + self._pace.heartbeat
                 if now >= poll_at:
@@ -132,16 +124,19 @@ class _Slot:
                     poll_at = now + self._pace.pause()
                 self._listen(min(0.1, max(0.0, poll_at - time.monotonic())))
         finally:
+            self._port.close()
             if self._attempt:
                 self._attempt.close()
 
     def _obey(self) -> bool:
         """False if the slot is to leave."""
         for _, orders in self._orders.take():
+            self._pace.calm()
             for order in orders:
                 if order["type"] == "leave":
                     return False
                 if order["type"] == "start":
+                    self._port.close()
                     self._attempt = Attempt(order, self._template, self._scratch, self._spec.search, self._dog)
                 elif self._attempt and self._attempt.key.items() <= order.items():
                     self._attempt.relay(order)
@@ -161,7 +156,7 @@ class _Slot:
             return
         kind, *details = self._template.recv()
         if attempt and kind == "forked":
-            attempt.pid = details[0]
+            attempt.pid, attempt.meter = details[0], Meter(details[0], self._cards)
         elif attempt and kind == "exited":
             self._attempt = None
             self._events.pending += attempt.finish(details[0])
@@ -170,4 +165,13 @@ class _Slot:
             else:
                 kind = "ready"
         if kind == "ready":
-            self._events.pending.append({"type": "ready"})
+            self._events.pending.append({"type": "ready", "address": self._reserve_address()})
+
+    def _reserve_address(self) -> str | None:
+        """Where the other workers of its next trial will find this one. The port is held until that starts."""
+        if self._spec.layout.workers == 1:
+            return None
+        named = os.environ.get("SPARK_LOCAL_IP") or os.environ.get("SPARK_EXECUTOR_POD_IP") or socket.gethostname()
+        host, self._port = socket.gethostbyname(named), socket.socket()
+        self._port.bind((host, 0))
+        return f"{host}:{self._port.getsockname()[1]}"

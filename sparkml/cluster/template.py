@@ -115,7 +115,7 @@ class _Template:
                 _become_trial(self._program, order, folder, talk)
             handover = Path(self._scratch, "handover")
             handover.write_bytes(pickle.dumps((self._stored, order, folder, talk)))
-            os.execv(sys.executable, command("fresh", str(handover)))
+            os.execv(sys.executable, processes.python_command(__name__, "fresh", str(handover)))
         finally:
             os._exit(1)
 
@@ -139,12 +139,6 @@ class _Template:
             os.waitpid(-1, os.WNOHANG)  # raises if nothing is left, which spares a search of all processes
             processes.kill_descendants()
         return os.waitstatus_to_exitcode(status)
-
-
-def command(*arguments: str) -> list[str]:
-    # A fresh interpreter would miss what Spark put on the worker's path, such as `--py-files`.
-    start = f"import sys; sys.path[:] = {sys.path!r}; from sparkml.cluster.template import main; main(*sys.argv[1:])"
-    return [sys.executable, "-u", "-c", start, *arguments]
 
 
 def main(role: str, where: str, descriptor: str = "") -> NoReturn:

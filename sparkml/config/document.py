@@ -40,7 +40,9 @@ class Document:
         self._origins: dict[Key, str] = {}
         self._spellings: dict[Key, str] = {}
         self._count = 0
-        self.values = self._parse(self._read(path), (), None)
+        self.text = self._read(path)
+        self.values = self._parse(self.text, (), None)
+        self.text += "".join(f"\n# and on the command line: {' '.join(each.split())}" for each in overrides)
         if not isinstance(self.values, dict) or not self.values:
             raise UsageError(f"{self.name} should have sections, such as `prepare:` and `tune:`, but has none.")
         for override in overrides:

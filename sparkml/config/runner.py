@@ -10,39 +10,69 @@ from sparkml.cluster.layout import require_workstation_gpus
 from sparkml.cluster.parcel import pack
 from sparkml.cluster.session import will_start_local
 from sparkml.config.document import Document
-from sparkml.config.sections import TEXT_KEYS, VERBS, Arguments, require_known, under
-from sparkml.errors import UsageError
+from sparkml.config.sections import FUNCTIONS, TEXT_KEYS, VERBS, Arguments, keys_of, require_known, under
+from sparkml.errors import SparkMLError, UsageError
 from sparkml.messages import log
 from sparkml.preprocess.prepare import prepare
 from sparkml.search.journal import JournalReader
 from sparkml.search.samplers import random_points
 from sparkml.search.state import SearchState
 from sparkml.storage import PathLike, locate
+from sparkml.tracking import provenance
 from sparkml.training.preload import Preload
 from sparkml.tuning.agenda import trial_seed
 from sparkml.tuning.debug import debug_trial
 from sparkml.tuning.options import TuneOptions, needs_data
-from sparkml.tuning.tune import tune
 
-
-def _check_feeding(preparing: Arguments | None, tuning: Arguments) -> None:
-    if needs_data(tuning["trainer"]) and not (preparing or "data" in tuning):
-        raise UsageError("This trainer needs a dataset. Add `data:`, or a prepare section.", ("tune",))
-    if preparing and locate(tuning["output"]) == locate(preparing["output"]):
-        raise UsageError("tune needs an output of its own, not the dataset's.", ("tune", "output"))
+# What a section takes from those before it, where it does not say: its key, and the sections that can supply that.
+_FEEDS: dict[str, dict[str, tuple[str, ...]]] = {
+    "tune": {"data": ("prepare",)},
+    "train": {"data": ("prepare",), "params": ("tune",)},
+    "evaluate": {"model": ("train", "tune"), "data": ("prepare",)},
+    "predict": {"model": ("train", "tune"), "source": ("prepare",)},
+    "profile": {"data": ("prepare",), "params": ("train", "tune")},
+}
+_CARRIED = ("trainer", "data", "gpus", "tracking_uri", "experiment")  # given once, they hold for later sections too
 
 
 class Config:
     def __init__(self, path: PathLike, overrides: Sequence[str] = ()) -> None:
         self._document = document = Document(path, overrides)
         self.sections: dict[str, Arguments] = {}
+        self._suppliers: dict[str, dict[str, str]] = {}
         with self._located():
             require_known(document.values, VERBS, "section")
+            carried: Arguments = {}
             for verb in filter(document.values.__contains__, VERBS):
                 with under(verb):
-                    self.sections[verb] = VERBS[verb](self._section(verb))
-            if "tune" in self.sections:
-                _check_feeding(self.sections.get("prepare"), self.sections["tune"])
+                    keys, given = keys_of(FUNCTIONS[verb]), self._section(verb)
+                    section = {key: value for key, value in carried.items() if key in keys} | given
+                    if verb == "predict" and "data" in carried:
+                        section.setdefault("source", carried["data"])
+                    if verb == "train" and "tune" in self.sections and "metric" not in section:
+                        section = {key: self.sections["tune"][key] for key in ("metric", "mode")} | section
+                    carried |= {key: given[key] for key in _CARRIED if key in given}
+                    self.sections[verb] = VERBS[verb](section)
+                    self._find_suppliers(verb)
+
+    def _find_suppliers(self, verb: str) -> None:
+        section, suppliers = self.sections[verb], self._suppliers.setdefault(verb, {})
+        for key, verbs in _FEEDS.get(verb, {}).items():
+            supplier = next(filter(self.sections.__contains__, verbs), None)
+            if key not in section and supplier:
+                suppliers[key] = supplier
+            elif (
+                key not in section and key != "params" and ("trainer" not in section or needs_data(section["trainer"]))
+            ):
+                what = "a model" if key == "model" else "a dataset"
+                raise UsageError(f"{verb} needs {what}. Add `{key}:`, or a {verbs[-1]} section.")
+        for other, earlier in self.sections.items():
+            if (
+                other != verb
+                and "output" in section
+                and locate(section["output"]) == locate(earlier.get("output", "/"))
+            ):
+                raise UsageError(f"{verb} needs an output of its own, not that of {other}.", ("output",))
 
     @contextmanager
     def _located(self) -> Iterator[None]:
@@ -53,6 +83,7 @@ class Config:
 
     def _section(self, verb: str) -> Arguments:
         given = self._document.values[verb]
+        given = {} if given is None else given
         if not isinstance(given, dict):
             raise UsageError(f"The {verb} section should have indented `key: value` lines below it.")
         section = {key: value for key, value in given.items() if value is not None}
@@ -65,25 +96,45 @@ class Config:
         """Runs every section, or `only` one and what it needs. Returns each verb's result."""
         if only and only not in self.sections:
             raise UsageError(f"{self._document.name} has no {only} section.")
-        preparing, tuning = self.sections.get("prepare"), None if only == "prepare" else self.sections.get("tune")
+        verbs = [only] if only else list(self.sections)
+        if will_start_local(None):
+            for verb in verbs:
+                require_workstation_gpus(self.sections[verb].get("gpus") or 0)  # before the images are prepared
         results: dict[str, Any] = {}
-        if tuning and will_start_local(None):
-            require_workstation_gpus(tuning.get("gpus"))  # before the images are prepared, not after
-        if preparing and tuning and only == "tune":
-            # The dataset may have been prepared on another machine, where the source is.
-            is_elsewhere = not locate(preparing["source"]).exists() and locate(preparing["output"]).exists()
-            if "data" in tuning or is_elsewhere:
-                tuning, preparing = {"data": preparing["output"], **tuning}, None
-        if preparing:
-            results["prepare"] = prepare(**preparing)
-        if tuning:
-            results["tune"] = tune(**{"data": results.get("prepare"), **tuning})
+        token = provenance.config_text.set(self._document.text)
+        try:
+            for verb in verbs:
+                fed = {key: self._supply(each, key, results) for key, each in self._suppliers[verb].items()}
+                try:
+                    results[verb] = FUNCTIONS[verb](**self.sections[verb], **fed)
+                except UsageError as error:
+                    raise UsageError(f"{self._document.where((verb, *error.key))}: {error}") from None
+        finally:
+            provenance.config_text.reset(token)
         return results
+
+    def _supply(self, verb: str, key: str, results: dict[str, Any]) -> Any:
+        """An earlier section's result, or else what it left in its output."""
+        if verb in results:
+            return results[verb]
+        section = self.sections[verb]
+        has_run = locate(section["output"]).exists()
+        if verb == "prepare" and (
+            locate(section["source"]).exists() or not has_run
+        ):  # else it was run on another machine
+            return results.setdefault(verb, prepare(**section))
+        if not has_run and key == "model":
+            raise SparkMLError(
+                f"There is no model in {section['output']} yet. Run sparkml {verb} on this config first."
+            )
+        if not has_run:
+            log.warning(f"{verb} has not run, so its best params are not used.")
+        return section["output"] if has_run else section.get("params")
 
     def debug(self, number: int) -> list[dict[str, float]]:
         """Runs one trial in this process: the search's trial of that number, or else a random point."""
         tuning = self.sections["tune"]
-        options = TuneOptions.check({key: value for key, value in tuning.items() if key not in ("data", "output")})
+        options = TuneOptions.among(tuning)
         state = SearchState().apply_all(JournalReader(locate(tuning["output"])).read())
         known = state.trials[number].params_at(0) if number < len(state.trials) else None
         params = next(random_points(options.space, options.seed, number)) if known is None else known

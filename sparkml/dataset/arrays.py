@@ -47,10 +47,10 @@ def load(folder: Location, manifest: Manifest, shards: list[Shard]) -> tuple[np.
     # Decoders release the GIL. Copying raw bytes does not, and threads would only contend for it.
     with ThreadPoolExecutor(1 if manifest.encoding == "raw" else resources.cores()) as pool:
         list(pool.map(load_shard, shards, starts))
-    return images, _label_array(labels, manifest)
+    return images, label_array(labels, manifest)
 
 
-def _label_array(labels: list[list[Any]], manifest: Manifest) -> np.ndarray | None:
+def label_array(labels: list[Any], manifest: Manifest) -> np.ndarray | None:
     if manifest.label_kind is None:
         return None
     if manifest.label_kind == "multilabel":

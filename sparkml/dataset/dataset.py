@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import math
 import random
-import tempfile
-from pathlib import Path
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from sparkml import resources
-from sparkml.dataset.manifest import Manifest, Shard
+from sparkml.dataset.cache import Staging
+from sparkml.dataset.manifest import Manifest, Shard, cut
 from sparkml.errors import SparkMLError, UsageError, did_you_mean
-from sparkml.storage import Location, PathLike, locate
+from sparkml.storage import Local, Location, PathLike, locate
 
 if TYPE_CHECKING:
     import numpy as np
@@ -24,14 +24,15 @@ _MEMORY_SHARE = 0.2
 class Dataset:
     """Images of one shape, with their labels, in named splits. Get one from `prepare` or `open_dataset`."""
 
-    def __init__(self, folder: Location, manifest: Manifest) -> None:
+    def __init__(self, folder: Location, manifest: Manifest, store: Location | None = None) -> None:
         self._folder = folder
         self._manifest = manifest
-        self._loaded: dict[str, tuple[np.ndarray, np.ndarray | None]] = {}
-        self._staging: tempfile.TemporaryDirectory[str] | None = None
+        self._loaded: dict[tuple[Any, ...], tuple[np.ndarray, np.ndarray | None]] = {}
+        self._store = store  # of Petastorm's
+        self._staging = Staging(folder, manifest)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Dataset, (self._folder, self._manifest)
+        return Dataset, (self._folder, self._manifest, self._store)
 
     def __repr__(self) -> str:
         return f"Dataset({self.path!r}, shape={self.shape}, classes={len(self.classes)}, counts={self.counts})"
@@ -86,7 +87,8 @@ class Dataset:
         """All of a split, in stored order: uint8 NHWC images, and their labels."""
         from sparkml.dataset import arrays
 
-        return arrays.load(self._folder, self._manifest, self._shards(split))
+        shards = self._shards(split)
+        return arrays.load(self._staging.folder_with(shards), self._manifest, shards)
 
     def tf(
         self,
@@ -96,11 +98,13 @@ class Dataset:
         shuffle: bool | None = None,
         seed: int | None = None,
         memory: bool | None = None,
+        part: tuple[int, int] = (0, 1),
     ) -> Any:
         """One pass over a split, as a `tf.data.Dataset` of (uint8 images, labels) batches.
 
         `shuffle` gives every pass a new order, and is the default for `"train"` alone. `memory` holds the split in
         memory instead of streaming it, and is the default where it fits in a fifth of this process's budget.
+        `part=(trial.rank, trial.workers)` gives one worker's records. Parts differ in size by at most one.
         """
         shards = self._shards(split)
         if isinstance(batch_size, bool) or not hasattr(batch_size, "__index__") or batch_size < 1:
@@ -111,39 +115,54 @@ class Dataset:
             seed = None
         elif seed is None:
             seed = random.getrandbits(31)  # inside a trial, this follows the trial's seed
-        count = self.counts[split]
+        if self._store:
+            if part != (0, 1):
+                raise SparkMLError("Petastorm's reader cannot give workers equal parts. Use the dataset's own shards.")
+            from sparkml.dataset import petastorm
+
+            petastorm.require_petastorm()
+            source = partial(petastorm.batches, self._store / split, self._manifest, batch_size, seed is not None)
+            return tfdata.from_generator(source, self._manifest, -(-self.counts[split] // batch_size))
+        pieces = cut(shards, *part)
+        shards, count = [piece.shard for piece in pieces], sum(piece.records for piece in pieces)
         if memory is None:
             memory = count * math.prod(self.shape) <= resources.memory() * _MEMORY_SHARE
-        if memory:
-            if split not in self._loaded:
-                self._loaded[split] = self.numpy(split)
-            return tfdata.from_memory(*self._loaded[split], batch_size, seed)
-        for shard in shards:
-            arrays.require_whole(self._folder, shard)
-        return tfdata.from_shards([self._staged(shard) for shard in shards], self._manifest, count, batch_size, seed)
+        if memory or not count:
+            if (split, part) not in self._loaded:
+                rows = slice(pieces[0].first, pieces[0].first + count)
+                images, labels = arrays.load(self._staging.folder_with(shards), self._manifest, shards)
+                self._loaded[split, part] = images[rows], None if labels is None else labels[rows]
+            return tfdata.from_memory(*self._loaded[split, part], batch_size, seed)
+        folder = self._staging.folder_with(shards)
+        for shard in shards if isinstance(folder, Local) else ():
+            arrays.require_whole(folder, shard)
+        return tfdata.from_shards(folder, pieces, self._manifest, batch_size, seed)
 
     def to_spark(self, split: str, *, spark: Any = None) -> Any:
         """A split as a DataFrame: `id`, `image` and `label` as they are stored, and the source's other columns."""
-        import pyarrow as pa
-
         from sparkml.cluster.session import Session
         from sparkml.dataset.arrays import require_whole
-        from sparkml.tfrecord.columns import described_type
         from sparkml.tfrecord.frames import to_frame
 
-        shards, columns = self._shards(split), {"id": "text", "image": "bytes"}
+        shards = self._shards(split)
         for shard in shards:
             require_whole(self._folder, shard)
-        if self.label_kind:
-            columns["label"] = {"class": "int", "number": "float"}.get(self.label_kind, "int[]")
-        schema = pa.schema({name: described_type(kind) for name, kind in (columns | self._manifest.columns).items()})
-        return to_frame(Session(spark), [self._folder / shard.name for shard in shards], schema)
+        return to_frame(Session(spark), [self._folder / shard.name for shard in shards], self._manifest.schema)
 
-    def _staged(self, shard: Shard) -> str:
-        """TensorFlow reads neither s3 nor hdfs, so it is given a local copy of a remote shard."""
-        self._staging = self._staging or tempfile.TemporaryDirectory(prefix="sparkml-shards-")
-        copy = Path(self._staging.name, shard.name)
-        return str(copy if copy.exists() else (self._folder / shard.name).fetch(copy))
+    def to_petastorm(self, path: PathLike, *, spark: Any = None) -> Dataset:
+        """Writes a Petastorm store for each split, at `path/<split>`. The same call again does nothing.
+
+        Returns this dataset, but with `tf`, and so any trainer, reading those stores through Petastorm's own reader.
+        """
+        from sparkml.dataset import petastorm
+
+        petastorm.write(self._folder, self._manifest, locate(path), spark)
+        return Dataset(self._folder, self._manifest, locate(path))
+
+    def _repr_html_(self) -> str:
+        from sparkml.pages import framed
+
+        return framed((self._folder / "report.html").read())
 
     def _shards(self, split: str) -> list[Shard]:
         shards = [shard for shard in self._manifest.shards if shard.split == split]

@@ -2,13 +2,14 @@
 
 import json
 from dataclasses import asdict, dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
-from sparkml.errors import SparkMLError, check_format_version
+from sparkml.errors import SparkMLError, UsageError, check_format_version
 from sparkml.storage import Location
 
 FORMAT_VERSION = 1
 NAME = "manifest.json"
+TRANSFORM = "transform.pkl"  # the user's function, which only `predict` runs, from a model's copy
 
 
 @dataclass(frozen=True)
@@ -18,6 +19,26 @@ class Shard:
     records: int
     bytes: int
     checksum: str  # XXH3-64 of the whole file
+
+
+class Piece(NamedTuple):
+    shard: Shard
+    first: int
+    records: int
+
+
+def cut(shards: list[Shard], index: int, parts: int) -> list[Piece]:
+    """One of several runs of records, which together hold each record once, however the shards fall."""
+    if not 0 <= index < parts:
+        raise UsageError(f"part should be (index, count), with an index from 0, but is {(index, parts)}.")
+    total = sum(shard.records for shard in shards)
+    start, end = total * index // parts, total * (index + 1) // parts
+    pieces = []
+    for shard in shards:
+        if (count := min(end, shard.records) - max(start, 0)) > 0:
+            pieces.append(Piece(shard, max(start, 0), count))
+        start, end = start - shard.records, end - shard.records
+    return pieces or [Piece(shards[0], 0, 0)]
 
 
 @dataclass(frozen=True)
@@ -35,6 +56,18 @@ class Manifest:
     tables: dict[str, str]  # "rejected", "ignored" and "duplicates", each to its file
     fingerprint: str  # of the shards' content
     request: dict[str, Any]  # what was asked for, to recognise the same call again
+
+    @property
+    def schema(self) -> Any:
+        """The features of a record, as Arrow's columns."""
+        import pyarrow as pa
+
+        from sparkml.tfrecord.columns import described_type
+
+        columns = {"id": "text", "image": "bytes"}
+        if self.label_kind:
+            columns["label"] = {"class": "int", "number": "float"}.get(self.label_kind, "int[]")
+        return pa.schema({name: described_type(kind) for name, kind in (columns | self.columns).items()})
 
     def write(self, folder: Location) -> None:
         (folder / NAME).write_json({"format_version": FORMAT_VERSION, **asdict(self)}, durable=True, indent=1)

@@ -1,5 +1,7 @@
 """The tf.data pipelines: one that gathers batches from memory, and one that streams shards."""
 
+import io
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -7,20 +9,32 @@ import numpy as np
 import tensorflow as tf
 
 from sparkml import resources
-from sparkml.dataset.manifest import Manifest
+from sparkml.dataset import arrays
+from sparkml.dataset.manifest import Manifest, Piece
+from sparkml.storage import Local, Location
+from sparkml.tfrecord.framing import read_records
 
 _SHARDS_AT_ONCE = 8
 _SHUFFLE_RECORDS = 10_000
+_GATHERED_BYTES = 2**21
+
+plain = tf.autograph.experimental.do_not_convert  # AutoGraph takes tenths of a second for each function
 
 
 def from_memory(images: np.ndarray, labels: np.ndarray | None, batch_size: int, seed: int | None) -> Any:
     """With a `seed`, every pass is in a new order."""
     count = len(images)
     steps = -(-count // batch_size)
+    at_once = max(1, _GATHERED_BYTES // (batch_size * math.prod(images.shape[1:])))
     gather = _gatherer([images] if labels is None else [images, labels])
 
     def batches(order: Any) -> Any:
-        return tf.data.Dataset.range(steps).map(lambda step: gather(order[step * batch_size : (step + 1) * batch_size]))
+        # One call gathers many batches, because a call costs more than a small batch does.
+        whole = tf.reshape(order[: count - count % batch_size], (-1, batch_size))
+        groups = tf.data.Dataset.from_tensor_slices(whole).batch(at_once)
+        full = groups.flat_map(plain(lambda rows: tf.data.Dataset.from_tensor_slices(gather(rows))))
+        rest = tf.data.Dataset.from_tensors(order[count - count % batch_size :]).map(gather)
+        return full.concatenate(rest.take(int(count % batch_size > 0)))
 
     def shuffled(draw: Any) -> Any:
         keys = tf.random.stateless_uniform([count], tf.stack([draw, 0]), dtype=tf.float64)
@@ -30,7 +44,7 @@ def from_memory(images: np.ndarray, labels: np.ndarray | None, batch_size: int, 
         return _finish(batches(tf.range(count)), steps)
     # Shuffling whole index arrays is several times faster than passing single indices through `shuffle`.
     draws = tf.data.Dataset.random(seed, rerandomize_each_iteration=True).take(1)
-    return _finish(draws.flat_map(shuffled), steps)
+    return _finish(draws.flat_map(plain(shuffled)), steps)
 
 
 def _gatherer(arrays: list[np.ndarray]) -> Callable[[Any], Any]:
@@ -47,31 +61,61 @@ def _gatherer(arrays: list[np.ndarray]) -> Callable[[Any], Any]:
             parts = tf.numpy_function(lambda at: [array[at] for array in arrays], [rows], types, stateful=False)
             parts = tf.nest.flatten(parts)
             for part, array in zip(parts, arrays, strict=True):
-                part.set_shape((None, *array.shape[1:]))
+                part.set_shape((*[None] * rows.shape.rank, *array.shape[1:]))
         return tuple(parts) if len(parts) > 1 else parts[0]
 
-    return tf.autograph.experimental.do_not_convert(gather)
+    return plain(gather)
 
 
-def from_shards(paths: list[str], manifest: Manifest, count: int, batch_size: int, seed: int | None) -> Any:
+def from_generator(source: Callable[[], Any], manifest: Manifest, steps: int) -> Any:
+    """`source` yields tuples of NumPy batches."""
+    specs = [tf.TensorSpec((None, *manifest.shape), tf.uint8)]
+    if kind := manifest.label_kind:
+        shape = {"multilabel": (None, len(manifest.classes)), "sequence": (None, None)}.get(kind, (None,))
+        specs.append(tf.TensorSpec(shape, tf.float32 if kind == "number" else tf.int64))
+    batches = tf.data.Dataset.from_generator(source, output_signature=tuple(specs))
+    return _finish(batches if kind else batches.map(lambda images: images), steps)
+
+
+def _reader(folder: Location, pieces: list[Piece]) -> Callable[[Any], Any]:
+    """From a piece's index to its records. TensorFlow reads neither s3 nor hdfs, so those come through Python."""
+
+    def fetch(index: int) -> np.ndarray:
+        arrays.require_whole(folder, pieces[index].shard)
+        path = folder / pieces[index].shard.name
+        return np.array(list(read_records(io.BytesIO(path.read()), path)), object)
+
+    def records(index: Any) -> Any:
+        if isinstance(folder, Local):
+            path = tf.gather([str(folder / piece.shard.name) for piece in pieces], index)
+            found = tf.data.TFRecordDataset(path, buffer_size=1 << 20)
+        else:
+            fetched = tf.ensure_shape(tf.numpy_function(fetch, [index], tf.string), [None])
+            found = tf.data.Dataset.from_tensor_slices(fetched)
+        if all(piece.records == piece.shard.records for piece in pieces):
+            return found
+        bounds = tf.gather(np.array([piece[1:] for piece in pieces], np.int64), index)
+        return found.skip(bounds[0]).take(bounds[1])
+
+    return plain(records)
+
+
+def from_shards(folder: Location, pieces: list[Piece], manifest: Manifest, batch_size: int, seed: int | None) -> Any:
     """Without a `seed`, records come in stored order."""
+    count, indices = sum(piece.records for piece in pieces), tf.data.Dataset.range(len(pieces))
+    is_local, read = isinstance(folder, Local), _reader(folder, pieces)
+    ahead = None if is_local else 2  # downloads go on beside the training
     if seed is None:
-        records = tf.data.TFRecordDataset(paths, buffer_size=1 << 20)
+        records = indices.flat_map(read)
     else:
         record_bytes = max(shard.bytes // shard.records for shard in manifest.shards)
         buffer = max(1, min(count, _SHUFFLE_RECORDS, resources.memory() // 16 // record_bytes))
+        at_once = min(len(pieces), _SHARDS_AT_ONCE if is_local else 2)
         records = (
-            tf.data.Dataset.from_tensor_slices(paths)
-            .shuffle(len(paths), seed)
-            .interleave(
-                lambda path: tf.data.TFRecordDataset(path, buffer_size=1 << 20),
-                cycle_length=min(len(paths), _SHARDS_AT_ONCE),
-                block_length=16,
-            )
-            .shuffle(buffer, seed)
+            indices.shuffle(len(pieces), seed).interleave(read, at_once, 16, ahead and at_once).shuffle(buffer, seed)
         )
-    parse = tf.autograph.experimental.do_not_convert(lambda batch: _parse(batch, manifest))
-    batches = records.batch(batch_size).map(parse, num_parallel_calls=resources.cores())
+    parse = plain(lambda batch: _parse(batch, manifest))
+    batches = records.batch(batch_size).map(parse, num_parallel_calls=resources.input_cores())
     return _finish(batches, -(-count // batch_size))
 
 
@@ -103,8 +147,8 @@ def _parse(batch: Any, manifest: Manifest) -> Any:
 def _finish(batches: Any, steps: int) -> Any:
     """Left alone, each pipeline plans on every core and half the machine's free memory."""
     options = tf.data.Options()
-    options.threading.private_threadpool_size = resources.cores()
+    options.threading.private_threadpool_size = resources.input_cores()
     options.threading.max_intra_op_parallelism = 1
-    options.autotune.cpu_budget = resources.cores()
-    options.autotune.ram_budget = resources.memory() // 8
+    options.autotune.cpu_budget = resources.input_cores()
+    options.autotune.ram_budget = resources.input_memory()
     return batches.apply(tf.data.experimental.assert_cardinality(steps)).prefetch(2).with_options(options)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import io
 import struct
 import warnings
+import zlib
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
@@ -21,6 +22,7 @@ from sparkml.preprocess.formats import PIXELS_MAGIC, image_format
 MOST_PIXELS = 250_000_000  # the largest phone cameras make 200 million
 
 _PIXELS_HEAD = struct.Struct(f"<{len(PIXELS_MAGIC)}sIII")
+_PLAIN_PNG, _PNG_END = struct.Struct(">16xIIBB2xBII4s"), b"\0\0\0\0IEND\xaeB`\x82"
 _ORIENTATION_TAG = 0x0112
 _UPRIGHT: dict[int, Callable[[np.ndarray], np.ndarray]] = {
     2: np.fliplr,
@@ -75,7 +77,8 @@ def decode(data: bytes, target: Geometry | None = None) -> Picture:
             pixels = _shown(Image.fromarray(pixels), b"")
         return Picture(pixels, 1, (height, width))
     try:
-        return (kind == "JPEG" and _decode_plain_jpeg(data, target)) or _decode_with_pillow(data, kind, target)
+        plain = _decode_plain_jpeg(data, target) if kind == "JPEG" else kind == "PNG" and _decode_plain_png(data)
+        return plain or _decode_with_pillow(data, kind, target)
     except BadImage:
         raise
     except UnidentifiedImageError:
@@ -125,6 +128,22 @@ def _decode_plain_jpeg(data: bytes, target: Geometry | None) -> Picture | None:
         return None
     expected = (-(-height // shrunk), -(-width // shrunk))
     return Picture(pixels, orientation, (height, width), shrunk) if pixels.shape[:2] == expected else None
+
+
+def _decode_plain_png(data: bytes) -> Picture | None:
+    """For small files, most of Pillow's time goes on opening them. This takes those with one block of 8-bit pixels."""
+    if len(data) < _PLAIN_PNG.size or not data.endswith(_PNG_END):
+        return None
+    width, height, depth, colour, interlace, checksum, length, chunk = _PLAIN_PNG.unpack_from(data)
+    mode = {0: "L", 2: "RGB"}.get(colour)
+    is_plain = (depth, interlace, chunk, length) == (8, 0, b"IDAT", len(data) - _PLAIN_PNG.size - 4 - len(_PNG_END))
+    if not (mode and is_plain and 0 < width * height <= 2**16 and zlib.crc32(data[12:29]) == checksum):
+        return None
+    try:
+        image = Image.frombytes(mode, (width, height), data[_PLAIN_PNG.size : _PLAIN_PNG.size + length], "zip", mode)
+    except (ValueError, OSError):
+        return None
+    return Picture(np.frombuffer(image.tobytes(), np.uint8).reshape(height, width, -1), 1, (height, width))
 
 
 @cache
@@ -226,6 +245,13 @@ def transformed(picture: Picture, transform: Callable[[Image.Image], Any]) -> Pi
         found = f"a {result.dtype} array" if isinstance(result, np.ndarray) else f"{result!r:.80}"
         raise BadImage(f"transform should return a PIL image or a uint8 array, but returned {found}")
     return Picture(_shown(result, b""), 1, (result.height, result.width))
+
+
+def prepared(data: bytes, target: Geometry, transform: Any) -> tuple[Picture, Picture, np.ndarray]:
+    """A file's picture, that picture transformed, and the pixels that a model is given."""
+    original = decode(data, None if transform else target)
+    picture = transformed(original, transform) if transform else original
+    return original, picture, fit(picture, target)
 
 
 def fit(picture: Picture, target: Geometry) -> np.ndarray:

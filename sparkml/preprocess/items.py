@@ -23,6 +23,7 @@ from sparkml.preprocess.workspace import Workspace
 from sparkml.storage import Location
 
 LARGEST_FILE = 512 * 2**20
+_SMALL_FILE = 2**20  # read in one go, without first looking at its start
 TOO_LARGE = f"the file is past the limit of {LARGEST_FILE >> 20} MiB for one image"
 NOT_AN_IMAGE = "not an image in a known format"
 EMPTY = "the file is empty"
@@ -88,6 +89,8 @@ def examine_files(files: pa.Table, root: Location, workspace: Workspace) -> pa.T
 
     def examine_file(path: bytes, size: int) -> tuple[bytes | None, str | None]:
         try:
+            if 0 < size <= _SMALL_FILE:
+                return examine((root / os.fsdecode(path)).read())
             with (root / os.fsdecode(path)).open() as file:
                 head = file.read(HEAD_BYTES)
                 if not image_format(head):

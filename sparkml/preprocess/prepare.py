@@ -149,7 +149,7 @@ def _prepare(
     late = [{"id": name, "reason": reason} for receipt in receipts for name, reason in receipt.rejected]
     rejected = pa.concat_tables([rejected, pa.Table.from_pylist(late, REASONS)]).sort_by("id")
     _check_rejects(rejected, total, ignored, options, where)
-    outcome = Outcome(plan, label_kind, receipts, rejected, ignored)
+    outcome = Outcome(plan, label_kind, receipts, rejected, ignored, transform)
     manifest = publish(outcome, request, workspace)
     _tell(Dataset(output, manifest), outcome, options, time.monotonic() - started)
     return manifest

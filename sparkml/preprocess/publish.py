@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 import xxhash
 from pyarrow import parquet
 
+from sparkml.cluster.parcel import Parcel
 from sparkml.dataset import interop
 from sparkml.dataset import manifest as manifests
 from sparkml.dataset.manifest import Manifest, Shard
@@ -35,6 +36,7 @@ class Outcome:
     receipts: list[Receipt]  # one for each of the plan's shards
     rejected: pa.Table
     ignored: pa.Table
+    transform: Parcel | None
 
 
 def publish(outcome: Outcome, request: dict[str, Any], workspace: Workspace) -> Manifest:
@@ -63,6 +65,8 @@ def publish(outcome: Outcome, request: dict[str, Any], workspace: Workspace) -> 
     always_present = {name for name in manifest.columns if not items[EXTRA + name].null_count}
     for name, data in interop.tfds_files(output.name, manifest, always_present).items():
         stage(name, data)
+    if outcome.transform:
+        stage(manifests.TRANSFORM, outcome.transform.stored())
     order = np.concatenate([rows for _, rows in plan.shards])
     labels = plan.items["label"].take(order[is_kept.to_numpy()[order]])
     record_at = partial(read_record, workspace.shards, receipts)
@@ -119,7 +123,7 @@ def settle(manifest: Manifest, workspace: Workspace) -> None:
             (staged / name).move_to(output / name)
     current = {*manifest.files, *(shard.name for shard in manifest.shards)}
     for name in output.names():
-        if (_OURS.fullmatch(name) or name in interop.TFDS_FILES) and name not in current:
+        if (_OURS.fullmatch(name) or name in (*interop.TFDS_FILES, manifests.TRANSFORM)) and name not in current:
             (output / name).delete()
     (output / SCRATCH).delete()
 

@@ -12,8 +12,8 @@ import pyarrow.compute as pc
 
 from sparkml.dataset import pixels
 from sparkml.dataset.manifest import Manifest
+from sparkml.pages import inline_image, render
 from sparkml.preprocess.shards import Receipt
-from sparkml.reports.pages import inline_image, render
 from sparkml.tfrecord.example import Example
 
 NAME = "report.html"

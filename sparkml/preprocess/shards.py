@@ -101,9 +101,7 @@ class ShardWriter:
             try:
                 if isinstance(data, BadImage):
                     raise data
-                original = images.decode(data, None if transform else target)
-                picture = images.transformed(original, transform) if transform else original
-                fitted = images.fit(picture, target)
+                original, picture, fitted = images.prepared(data, target, transform)
             except BadImage as bad:
                 receipt.rejected.append([image_id, str(bad)])
                 continue

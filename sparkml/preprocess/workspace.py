@@ -9,8 +9,8 @@ from typing import Any
 
 import pyarrow as pa
 
+from sparkml.cluster.checks import require_shared, unshared
 from sparkml.cluster.session import Job, Session
-from sparkml.errors import SparkMLError
 from sparkml.reports.progress import counting
 from sparkml.storage import Location, stopping_plainly
 
@@ -42,7 +42,9 @@ class Workspace:
     @cached_property
     def session(self) -> Session:
         """Started on first use, so that a call with nothing to do needs no Spark."""
-        return Session(self._spark)
+        session = Session(self._spark)
+        require_shared(session, self.temporary)
+        return session
 
     def new_folder(self) -> Location:
         return self.temporary / uuid.uuid4().hex[:10]
@@ -66,7 +68,7 @@ class Workspace:
         def task(number: int) -> str:
             for index in range(number, count, tasks):
                 if not (folder / f"in/{index}").exists():
-                    raise SparkMLError(f"An executor cannot see {output}. Choose an output that all machines share.")
+                    raise unshared(output)
                 with stopping_plainly(output, WAY_ON):
                     write_table(folder / f"out/{index}", step(read_table(folder / f"in/{index}")))
             return ""

@@ -47,6 +47,22 @@ def progress_line(state: SearchState) -> str:
     return f"Of {plural(state.settings['trials'], 'trial')}: {counts_line(state)}.{best}"
 
 
+def spending_line(state: SearchState) -> str:
+    """Where the slots' time went, and what early stopping saved."""
+    spent, parts = state.slot_seconds, []
+    if total := sum(spent.values()):
+        parts.append(
+            f"Slots were busy for {spent['busy'] / total:.0%} of their {duration(total)}, starting for "
+            f"{spent['starting'] / total:.0%} and idle for {spent['idle'] / total:.0%}."
+        )
+    ranked, epochs = state.ranked(), state.settings["epochs"]
+    if saved := sum(max(0, epochs - trial.epochs) for trial in ranked if trial.state == "stopped"):
+        parts.append(
+            f"Early stopping saved {saved / (saved + sum(trial.epochs for trial in ranked)):.0%} of the epochs."
+        )
+    return " ".join(parts)
+
+
 def table(state: SearchState, trials: Iterable[TrialState]) -> Table:
     """Users' text goes in as Text, which is never read as markup."""
     varying = state.settings["varying"]
@@ -70,5 +86,11 @@ def table(state: SearchState, trials: Iterable[TrialState]) -> Table:
 def live(state: SearchState, started: float) -> RenderableType:
     ended, total = sum(trial.is_final for trial in state.trials), state.settings["trials"]
     shown = state.ranked()[:3] + [trial for trial in state.everything if trial.state == "running"][:12]
-    progress = bar("Searching", ended, total, f"{ended} of {total} trials, {duration(time.monotonic() - started)}")
+    seconds = time.monotonic() - started
+    detail = f"{ended} of {total} trials, {duration(seconds)}"
+    if recent := sum((trial.ended or 0) > time.time() - seconds for trial in state.trials):
+        detail += (
+            f", {recent * 60 / seconds:.3g} a minute, about {duration(max(0, total - ended) * seconds / recent)} left"
+        )
+    progress = bar("Searching", ended, total, detail)
     return Group(progress, table(state, shown) if shown else Text("Starting slots..."))

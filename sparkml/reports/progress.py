@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-import logging
+import html
+import importlib
 import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 from rich.console import Console, RenderableType
 from rich.live import Live
@@ -14,9 +16,10 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from sparkml.messages import log
+from sparkml.messages import is_talking, log
 
 _REDRAW_SECONDS = 0.25
+_NOTEBOOK_SECONDS = 1.0
 _LINE_SECONDS = 15.0
 
 
@@ -33,30 +36,58 @@ def bar(title: str, done: float, total: float, detail: str) -> RenderableType:
     return row
 
 
-Show = Callable[[Callable[[], RenderableType], Callable[[], str]], None]
+def _notebook() -> Any:
+    """IPython's display module, inside a kernel."""
+    shell = "IPython" in sys.modules and sys.modules["IPython"].get_ipython()
+    return importlib.import_module("IPython.display") if hasattr(shell, "kernel") else None
 
 
-@contextmanager
-def display() -> Iterator[Show]:
-    """Gives `show(picture, line)`, which may be called as often as is convenient."""
-    on_terminal = sys.stderr.isatty() and log.isEnabledFor(logging.INFO)
-    live = Live(console=Console(stderr=True, force_jupyter=False), auto_refresh=False, transient=True)
-    due = time.monotonic() + (0 if on_terminal else _LINE_SECONDS)
+class Display:
+    """`show` may be called as often as is convenient. Only the form that is due is made."""
 
-    def show(picture: Callable[[], RenderableType], line: Callable[[], str]) -> None:
-        nonlocal due
-        if time.monotonic() >= due:
-            due = time.monotonic() + (_REDRAW_SECONDS if on_terminal else _LINE_SECONDS)
-            if on_terminal:
-                live.update(picture(), refresh=True)
+    def __init__(self) -> None:
+        self._notebook = _notebook() if is_talking() else None
+        self._handle: Any = None
+        self._live = None
+        if sys.stderr.isatty() and is_talking() and not self._notebook:
+            self._live = Live(console=Console(stderr=True, force_jupyter=False), auto_refresh=False, transient=True)
+        self._every = _REDRAW_SECONDS if self._live else _NOTEBOOK_SECONDS if self._notebook else _LINE_SECONDS
+        self._due = time.monotonic() + (0 if self._live else self._every)
+
+    def __enter__(self) -> Display:
+        if self._live:
+            self._live.start()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        if self._live:
+            self._live.stop()
+
+    @property
+    def is_in_notebook(self) -> bool:
+        return self._notebook is not None
+
+    def show(
+        self,
+        picture: Callable[[], RenderableType],
+        line: Callable[[], str],
+        page: Callable[[], str],
+        last: bool = False,
+    ) -> None:
+        """What is shown `last` stays in a notebook."""
+        if (now := time.monotonic()) < self._due and not (last and self._notebook):
+            return
+        if self._live:
+            self._live.update(picture(), refresh=True)
+        elif self._notebook:
+            drawn = {"text/html": page(), "text/plain": line()}
+            if self._handle is None:
+                self._handle = self._notebook.display(drawn, raw=True, display_id=True)
             else:
-                log.info(line())
-
-    if on_terminal:
-        with live:
-            yield show
-    else:
-        yield show
+                self._handle.update(drawn, raw=True)
+        else:
+            log.info(line())
+        self._due = time.monotonic() + max(self._every, 20 * (time.monotonic() - now))
 
 
 @contextmanager
@@ -68,5 +99,12 @@ def counting(title: str, total: int) -> Iterator[Callable[[int], None]]:
         rate = done / max(time.monotonic() - started, 1e-9)
         return f"{done:,} of {total:,}" + (f", {rate:,.0f}/s, {duration((total - done) / rate)} left" if done else "")
 
-    with display() as show:
-        yield lambda done: show(lambda: bar(title, done, total, detail(done)), lambda: f"{title}: {detail(done)}")
+    def show(done: int, last: bool = False) -> None:
+        line = f"{title}: {detail(done)}"
+        page = f'<progress max="{total}" value="{done}"></progress> {html.escape(line)}'
+        shown.show(lambda: bar(title, done, total, detail(done)), lambda: line, lambda: page, last)
+
+    with Display() as shown:
+        yield show
+        if shown._handle:
+            show(total, last=True)

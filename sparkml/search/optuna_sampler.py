@@ -19,7 +19,7 @@ from sparkml.search.state import TrialState
 
 
 @contextmanager
-def _quietly() -> Iterator[None]:
+def quietly() -> Iterator[None]:
     level = optuna.logging.get_verbosity()
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     try:
@@ -29,7 +29,7 @@ def _quietly() -> Iterator[None]:
         optuna.logging.set_verbosity(level)
 
 
-class _Axis:
+class Axis:
     """One dimension in Optuna's terms. Its choices have to be scalars, and unequal to Python."""
 
     def __init__(self, dimension: Dimension) -> None:
@@ -63,15 +63,15 @@ class OptunaSampler:
         self._space, self._seed, self._fallback = space, seed, fallback
         self._is_tpe = sampler == "tpe"
         self._startup = min(10, max(4, budget // 4))
-        self._axes = {name: _Axis(dimension) for name, dimension in space.dimensions.items()}
+        self._axes = {name: Axis(dimension) for name, dimension in space.dimensions.items()}
         self._open: dict[int, Any] = {}  # by our trial number: what was asked for, and not yet told
         self._known = 0
-        with _quietly():
+        with quietly():
             self._study = optuna.create_study(sampler=None if self._is_tpe else sampler)
 
     def propose(self, trials: list[TrialState], is_new: IsNew) -> Params:
         number = len(trials)
-        with _quietly():
+        with quietly():
             self._catch_up(trials)
             if self._is_tpe:
                 # Seeded by trial, because one seed for all would repeat its points after a resume.

@@ -11,7 +11,7 @@ from typing import Any
 
 from sparkml.errors import SparkMLError, check_format_version
 from sparkml.search.journal import JournalReader, Record
-from sparkml.search.space import Params
+from sparkml.search.space import Dimension, Params
 from sparkml.storage import Location
 
 FORMAT_VERSION = 1
@@ -30,8 +30,8 @@ def trial_folder(number: int) -> str:
     return f"trials/{trial_name(number)}"
 
 
-def log_path(number: int, attempt: int) -> str:
-    return f"{trial_folder(number)}/attempt-{attempt}.log"
+def log_path(number: int, attempt: int, rank: int = 0) -> str:
+    return f"{trial_folder(number)}/attempt-{attempt}{f'-worker-{rank}' if rank else ''}.log"
 
 
 def stored_metrics(metrics: Metrics) -> dict[str, float | str]:
@@ -71,6 +71,8 @@ class TrialState:
     told_to_stop: bool = False
     history: dict[int, Metrics] = field(default_factory=dict)  # by epoch
     times: dict[int, float] = field(default_factory=dict)
+    usage: dict[int, Metrics] = field(default_factory=dict)  # by epoch: its pace, and what it took of its machine
+    spans: list[list[Any]] = field(default_factory=list)  # for each attempt: its slots, its start and its end
     returned: Metrics = field(default_factory=dict)
     checkpoints: dict[int, str] = field(default_factory=dict)
     adoptions: list[Record] = field(default_factory=list)  # each time that it went on from another's checkpoint
@@ -138,7 +140,7 @@ class TrialState:
 
     def rewind(self, epoch: int) -> None:
         """Forgets what came after an epoch, because it will be done again."""
-        for by_epoch in (self.history, self.times, self.checkpoints):
+        for by_epoch in (self.history, self.times, self.usage, self.checkpoints):
             for later in [each for each in by_epoch if each > epoch]:
                 del by_epoch[later]
         self.rescore()
@@ -153,6 +155,7 @@ class SearchState:
         self.settings: dict[str, Any] = {}  # of the latest call of `tune`
         self.outcome: str | None = None  # how that call ended: finished, interrupted or failed
         self.reason: str | None = None
+        self.slot_seconds: Counter[str] = Counter()  # busy, starting and idle, over all calls
         self.started = self.updated = 0.0
         self.revision = 0
 
@@ -167,6 +170,11 @@ class SearchState:
     @property
     def everything(self) -> list[TrialState]:
         return self.trials + self.reruns
+
+    @property
+    def dimensions(self) -> dict[str, Dimension]:
+        """Of the latest call's space, without their conditions."""
+        return {name: Dimension(kind, tuple(values)) for name, (kind, values) in self.settings["dimensions"].items()}
 
     def get(self, number: int) -> TrialState:
         return self.trials[number] if number >= 0 else self.reruns[-1 - number]
@@ -195,7 +203,11 @@ class SearchState:
         trial = self.get(record["trial"])
         trial.revision = record["n"]
         if record["type"] != "created":
+            if trial.state == "running":
+                trial.spans[-1][2] = record["time"]
             getattr(self, f"_on_{record['type']}")(trial, record)
+            if record.get("usage"):
+                trial.usage.setdefault(record.get("epoch") or max(1, trial.epochs), record["usage"])
 
     def _on_search(self, record: Record) -> None:
         check_format_version("This search's journal", record["format_version"], FORMAT_VERSION)
@@ -210,6 +222,7 @@ class SearchState:
 
     def _on_closed(self, record: Record) -> None:
         self.outcome, self.reason = record["outcome"], record["reason"]
+        self.slot_seconds.update(record.get("slot_seconds", {}))
         self._suspend(record)
 
     def _suspend(self, record: Record) -> None:
@@ -220,6 +233,7 @@ class SearchState:
     def _on_started(self, trial: TrialState, record: Record) -> None:
         trial.state, trial.attempts, trial.place = "running", record["attempt"], record["place"]
         trial.started = trial.started or record["time"]
+        trial.spans.append([record["place"].get("slots", [0]), record["time"], record["time"]])
         trial.rewind(record["after_epoch"])
 
     def _on_reported(self, trial: TrialState, record: Record) -> None:
@@ -249,6 +263,9 @@ class SearchState:
         trial.error = trial.traceback = trial.model = trial.ended = None
         trial.rewind(0)
 
+    def _on_extended(self, trial: TrialState, record: Record) -> None:
+        trial.state, trial.told_to_stop, trial.model, trial.ended = "waiting", False, None, None
+
     def _on_lost(self, trial: TrialState, record: Record) -> None:
         trial.state = "waiting"
         trial.losses += 1
@@ -267,6 +284,8 @@ def read_log(search: Location, trial: TrialState) -> str:
     for attempt in range(1, trial.attempts + 1):
         if trial.attempts > 1:
             parts.append(f"--- attempt {attempt} ---\n")
-        with suppress(FileNotFoundError):
-            parts.append((search / log_path(trial.number, attempt)).read().decode(errors="replace"))
+        for rank in range(len(trial.spans[attempt - 1][0])):
+            with suppress(FileNotFoundError):
+                text = (search / log_path(trial.number, attempt, rank)).read().decode(errors="replace")
+                parts.append(f"--- worker {rank} ---\n{text}" if rank else text)
     return "".join(parts)

@@ -106,7 +106,7 @@ def to_frame(session: Session, files: list[Location], schema: pa.Schema) -> Any:
             if rows:
                 yield decode_batch(rows, schema)
 
-    return session.spark.range(0, len(files), 1, len(files)).mapInArrow(task, from_arrow_schema(schema))
+    return session.map(session.spark.range(0, len(files), 1, len(files)), task, from_arrow_schema(schema))
 
 
 def _has_steps(kind: pa.DataType) -> bool:
@@ -173,7 +173,7 @@ def _check_writable(frame: Any) -> None:
             raise UsageError(f"The column {field.name!r} {fault}. Drop it, or cast it to text, a number or an array.")
 
 
-def _write_partition(folder: Location, compress: bool, batches: Iterable[pa.RecordBatch]) -> str | None:
+def _write_partition(folder: Location, compress: bool, batches: Iterable[pa.RecordBatch]) -> bytes | None:
     records = chain.from_iterable(map(encode_batch, batches))
     if (first := next(records, None)) is None:
         return None
@@ -183,7 +183,7 @@ def _write_partition(folder: Location, compress: bool, batches: Iterable[pa.Reco
         with zipped as file:
             for record in chain([first], records):
                 file.write(frame(record))
-    return name
+    return name.encode()
 
 
 def write(df: Any, path: PathLike, *, compression: str | None = None, overwrite: bool = False) -> None:
@@ -207,7 +207,9 @@ def write(df: Any, path: PathLike, *, compression: str | None = None, overwrite:
             task = partial(_write_partition, scratch, bool(compression))
             written = session.start_on_rows(df, task, "sparkml: write TFRecords").outcome()
             for index, name in enumerate(written):
-                (scratch / name).move_to(folder / f"part-{token}-{index:05}.tfrecords{'.gz' * bool(compression)}")
+                (scratch / name.decode()).move_to(
+                    folder / f"part-{token}-{index:05}.tfrecords{'.gz' * bool(compression)}"
+                )
             if not written:
                 (folder / f"part-{token}-00000.tfrecords").write(b"")
             for name in old:

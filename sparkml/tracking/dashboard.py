@@ -11,11 +11,13 @@ import tempfile
 import time
 import webbrowser
 from contextlib import suppress
+from urllib.parse import quote, urlencode
 
 from sparkml.errors import SparkMLError
+from sparkml.redaction import without_secrets
 from sparkml.search.state import SearchState
 from sparkml.storage import locate
-from sparkml.tracking import store
+from sparkml.tracking import runs, store
 
 _HOST = "127.0.0.1"
 
@@ -35,12 +37,27 @@ def _answers(port: int) -> bool:
         return probe.connect_ex((_HOST, port)) == 0
 
 
+def _view_of(state: SearchState) -> dict[str, str]:
+    """The search's runs alone, best first, with their states, scores and params as columns."""
+    best = f"metrics.`{runs.clean_key(f'best_{state.goal.metric}')}`"
+    params = [f"params.`{runs.clean_key(name)}`" for name in state.settings["varying"]]
+    return {
+        "searchFilter": f"tags.`{runs.SEARCH_TAG}` = '{state.id}'",
+        "orderByKey": best,
+        "orderByAsc": str(state.goal.mode == "min").lower(),
+        "selectedColumns": ",".join(["tags.`sparkml.state`", best, *params]),
+    }
+
+
 def serve(search: str | None, tracking_uri: str | None, port: int | None, browser: bool) -> None:
     """Returns when the server ends, and stops the server when interrupted."""
-    link = store.read_link(locate(search), SearchState.read(locate(search)).id) if search else {}
+    state = SearchState.read(locate(search)) if search else None
+    link = store.read_link(locate(search), state.id) if search and state else {}
     uri = store.check_uri(tracking_uri) if tracking_uri else link.get("tracking_uri") or store.choose_uri(None)
     page = f"/#/experiments/{link['experiment_id']}/runs" if link else "/#/experiments"
     page += "?workflowType=machine_learning"  # or it opens on its pages for language models
+    if state and link:
+        page += f"&{urlencode(_view_of(state), quote_via=quote)}"
 
     def announce(address: str) -> None:
         print(f"The dashboard is at {address}{page}", flush=True)
@@ -48,8 +65,10 @@ def serve(search: str | None, tracking_uri: str | None, port: int | None, browse
         if browser and (sys.platform != "linux" or {"DISPLAY", "WAYLAND_DISPLAY"} & os.environ.keys()):
             webbrowser.open(address + page)
 
+    if uri == store.NONE:
+        raise SparkMLError("No MLflow store is in use. Name one with --tracking-uri.")
     if uri.startswith(("http://", "https://")):
-        return announce(store.without_secrets(uri).replace("***@", "").rstrip("/"))
+        return announce(without_secrets(uri).replace("***@", "").rstrip("/"))
     if (database := store.sqlite_path(uri)) and not os.path.exists(database):
         raise SparkMLError(f"There is no MLflow store at {database}. Name a search's folder, or pass --tracking-uri.")
     if port and _is_taken(port):
@@ -70,7 +89,7 @@ def serve(search: str | None, tracking_uri: str | None, port: int | None, browse
             if server.wait():
                 output.seek(0)
                 raise SparkMLError(
-                    f"MLflow stopped:\n{store.without_secrets(output.read()[-1500:].decode(errors='replace'))}"
+                    f"MLflow stopped:\n{without_secrets(output.read()[-1500:].decode(errors='replace'))}"
                 )
         finally:
             with suppress(ProcessLookupError):

@@ -18,12 +18,12 @@ from typing import Any
 
 from sparkml.cluster.lease import Lease
 from sparkml.errors import SparkMLError
+from sparkml.redaction import without_secrets
 from sparkml.search.journal import JournalReader
 from sparkml.search.state import SearchState
-from sparkml.storage import Location
-from sparkml.tracking.store import without_secrets
+from sparkml.storage import Local, Location
 
-_PASS_SECONDS = 1.0
+_PASS_SECONDS, _REMOTE_PASS_SECONDS = 1.0, 10.0
 _LONGEST_RETRY_SECONDS = 15.0
 _LAST_TRIES_SECONDS = 10.0
 
@@ -41,11 +41,11 @@ class _Follower:
             os.write(self._reports, json.dumps(report).encode() + b"\n")
 
     def run(self) -> None:
-        pause = 0.0
+        pause, usual = 0.0, _PASS_SECONDS if isinstance(self._folder, Local) else _REMOTE_PASS_SECONDS
         with self._stack:
             while not select.select([sys.stdin], [], [], pause)[0]:
                 synced = self._pass(read=True, abandoned=False)
-                pause = _PASS_SECONDS if synced else min(_LONGEST_RETRY_SECONDS, max(pause, 0.5) * 2)
+                pause = usual if synced else min(_LONGEST_RETRY_SECONDS, max(pause, 0.5) * 2)
             # Read once more and no further: the next driver may already be writing, and has a follower of its own.
             deadline, read = time.monotonic() + _LAST_TRIES_SECONDS, True
             while not self._pass(read=read, abandoned=True) and time.monotonic() < deadline:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import os
-import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -15,9 +14,12 @@ from mlflow.entities import Dataset, DatasetInput, InputTag, Metric, Param, RunT
 from mlflow.exceptions import MlflowException
 
 from sparkml.errors import SparkMLError
+from sparkml.redaction import without_secrets
+from sparkml.reports import search_page
 from sparkml.search.state import SearchState, TrialState, read_log
 from sparkml.storage import Location
 from sparkml.tracking import runs, store
+from sparkml.tracking.packaging import packaged
 from sparkml.tracking.runs import REVISION_TAG, SEARCH_TAG, TRIAL_TAG, Run
 
 DEFAULT_EXPERIMENT = "sparkml"
@@ -41,6 +43,18 @@ class _Known:
 
 def _point(key: str, step: int, value: float) -> tuple[str, int, str]:
     return key, step, repr(float(value) + 0.0)  # as text, NaN equals itself
+
+
+def named_experiment(client: Any, uri: str, name: str | None) -> str:
+    name = name or os.environ.get("MLFLOW_EXPERIMENT_NAME") or DEFAULT_EXPERIMENT
+    if found := client.get_experiment_by_name(name):
+        if found.lifecycle_stage != "active":
+            raise SparkMLError(f"The MLflow experiment {name!r} is deleted. Restore it, or name another.")
+        return found.experiment_id
+    # Beside the database, and not wherever this process happens to run.
+    database = store.sqlite_path(uri)
+    artifacts = Path(database).parent.joinpath("mlruns", runs.clean_key(name)).as_uri() if database else None
+    return client.create_experiment(name, artifacts, {"mlflow.experimentKind": "custom_model_development"})
 
 
 class Mirror:
@@ -74,7 +88,7 @@ class Mirror:
         link = store.read_link(self._folder, self._state.id)
         name = self._state.settings["experiment"]
         # A search stays with its parent run. Otherwise `mlflow.set_experiment` speaks through these variables.
-        known = link.get("experiment_id") if link.get("tracking_uri") == store.without_secrets(self._uri) else None
+        known = link.get("experiment_id") if link.get("tracking_uri") == without_secrets(self._uri) else None
         for experiment_id in filter(None, (known, None if name else os.environ.get("MLFLOW_EXPERIMENT_ID"))):
             try:
                 if self._client.get_experiment(experiment_id).lifecycle_stage == "active":
@@ -82,15 +96,7 @@ class Mirror:
             except MlflowException as error:
                 if error.error_code != "RESOURCE_DOES_NOT_EXIST":
                     raise
-        name = name or os.environ.get("MLFLOW_EXPERIMENT_NAME") or DEFAULT_EXPERIMENT
-        if found := self._client.get_experiment_by_name(name):
-            if found.lifecycle_stage != "active":
-                raise SparkMLError(f"The MLflow experiment {name!r} is deleted. Restore it, or name another.")
-            return found.experiment_id
-        # Beside the database, and not wherever this process happens to run.
-        database = store.sqlite_path(self._uri)
-        artifacts = Path(database).parent.joinpath("mlruns", runs.clean_key(name)).as_uri() if database else None
-        return self._client.create_experiment(name, artifacts, {"mlflow.experimentKind": "custom_model_development"})
+        return named_experiment(self._client, self._uri, name)
 
     def sync(self, abandoned: bool, progress: Callable[[int], None]) -> None:
         """`progress` is told how many trials are left."""
@@ -99,7 +105,7 @@ class Mirror:
         known = self._ensure(_PARENT, parent, {})
         if not self._linked:
             link = {"search": state.id, "run_id": known.id, "experiment_id": self._experiment}
-            (self._folder / store.LINK).write_json({**link, "tracking_uri": store.without_secrets(self._uri)}, indent=1)
+            (self._folder / store.LINK).write_json({**link, "tracking_uri": without_secrets(self._uri)}, indent=1)
             self._linked = True
         behind = [
             trial for trial in state.everything if trial.attempts and self._settled.get(trial.number) != trial.revision
@@ -107,7 +113,7 @@ class Mirror:
         for done, trial in enumerate(behind, 1):
             self._sync_trial(trial, known.id, abandoned)
             progress(len(behind) - done)
-        self._update(known, parent, lambda: self._log_best(known))
+        self._update(known, parent, lambda: self._log_search(known))
 
     def _sync_trial(self, trial: TrialState, parent_id: str, abandoned: bool) -> None:
         run = runs.trial_run(self._state, trial, abandoned)
@@ -148,7 +154,11 @@ class Mirror:
             known.has_input = True
         if run.status != "RUNNING":
             log_files()
-        for stale in [key for key in known.tags if key.startswith(("best.", "sparkml.error")) and key not in run.tags]:
+        for stale in [
+            key
+            for key in known.tags
+            if key.startswith(("best.", "sparkml.error", "mlflow.runColor")) and key not in run.tags
+        ]:
             client.delete_tag(known.id, stale)
             del known.tags[stale]
 
@@ -171,20 +181,29 @@ class Mirror:
             client.set_terminated(known.id, run.status, int(run.ended * 1000))
         known.status = run.status
 
+    def _log_search(self, parent: _Known) -> None:
+        settings = dict(self._state.settings)
+        code, source = settings.pop("code"), dict(settings.pop("source"))
+        self._client.log_text(parent.id, search_page.report(self._folder, self._state).decode(), "report.html")
+        for name, text in (("config.yaml", source.pop("config", "")), ("trainer.py", "\n\n".join(code.values()))):
+            if text:
+                self._client.log_text(parent.id, text, name)
+        self._client.log_dict(parent.id, settings | {"source": source}, "settings.json")
+        self._log_best(parent)
+
     def _log_best(self, parent: _Known) -> None:
         ranked = self._state.ranked()
-        if not ranked or parent.tags.get(_MODEL_TAG) == ranked[0].name:
+        if not ranked or parent.tags.get(_MODEL_TAG) == (version := f"{ranked[0].name} {ranked[0].revision}"):
             return
         best = ranked[0]
         stored = best.model or best.checkpoints.get(best.best_checkpoint_epoch() or 0)
         summary = {"trial": best.number, "metric": self._state.goal.metric, "score": best.score, "params": best.params}
         self._client.log_dict(parent.id, summary, "best.json")
         if stored and (self._folder / stored).exists():
-            with tempfile.TemporaryDirectory(prefix="sparkml-model-") as scratch:
-                local = (self._folder / stored).fetch(Path(scratch))
+            with packaged(self._folder / stored, parent.id) as local:
                 self._client.log_artifacts(parent.id, str(local), "model" if best.model else "checkpoint")
-        self._client.set_tag(parent.id, _MODEL_TAG, best.name)
-        parent.tags[_MODEL_TAG] = best.name
+        self._client.set_tag(parent.id, _MODEL_TAG, version)
+        parent.tags[_MODEL_TAG] = version
 
 
 def _dataset_input(data: dict[str, Any]) -> DatasetInput:

@@ -10,6 +10,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
+from sparkml.reports import leaderboard
+from sparkml.reports.charts import STATE_COLOURS
 from sparkml.search.confirmation import confirmation_of
 from sparkml.search.state import SearchState, TrialState, trial_name
 
@@ -67,11 +69,17 @@ def trial_run(search: SearchState, trial: TrialState, abandoned: bool) -> Run:
     ended = trial.ended or search.updated
     last = trial.history.get(trial.epochs, {})
     points += [(name, trial.epochs, value, ended) for name, value in trial.returned.items() if name not in last]
+    points += [
+        (f"system/{name}", epoch, value, trial.times.get(epoch, ended))
+        for epoch, row in trial.usage.items()
+        for name, value in row.items()
+    ]
     if trial.is_usable and trial.score is not None:
         points.append((f"best_{search.goal.metric}", trial.best_epoch or trial.epochs, trial.score, ended))
     tags = {
         "sparkml.state": state,
         "sparkml.error": trial.error,
+        "mlflow.runColor": STATE_COLOURS.get(state),  # the dashboard's dot beside the run, and its line in charts
         "sparkml.attempts": trial.attempts,
         "sparkml.rerun_of": None if trial.repeats is None else trial_name(trial.repeats),
         "sparkml.donors": ", ".join(f"{trial_name(each['donor'])} at {each['epoch']}" for each in trial.adoptions)
@@ -100,6 +108,10 @@ def parent_run(search: SearchState, abandoned: bool) -> Run:
     outcome = search.outcome or ("interrupted" if abandoned else "running")
     tags: dict[str, Any] = {"sparkml.state": outcome, "sparkml.error": search.reason}
     tags |= {f"sparkml.{key}": settings[key] for key in ("trials", "epochs", "sampler", "scheduler")}
+    tags |= {
+        "sparkml.version": settings["source"]["sparkml"],
+        "mlflow.source.git.commit": settings["source"].get("commit"),
+    }
     if ranked:
         tags |= {"best.trial": ranked[0].name, "best.score": ranked[0].score}
         tags |= {f"best.params.{name}": as_text(value) for name, value in ranked[0].params.items()}
@@ -141,6 +153,8 @@ def _summary(search: SearchState, ranked: list[TrialState]) -> str:
     best = ranked[0]
     lines = [
         f"The best is **{best.name}**, with {_code(search.goal.metric)} **{best.score:.5g}**. Trials: {counts}.",
+        "",
+        f"{leaderboard.spending_line(search)} The plots are in `report.html`, under Artifacts.",
         "",
     ]
     return "\n".join(lines + [f"- {_code(name)}: {_code(value)}" for name, value in best.params.items()])

@@ -3,21 +3,16 @@
 from __future__ import annotations
 
 import os
-import re
 import sys
 from typing import Any
 
 from sparkml.errors import UsageError
+from sparkml.redaction import HIDDEN
 from sparkml.storage import Location
 
 LINK = "mlflow.json"
 _SQLITE = "sqlite:///"
-_HIDDEN = "***"
-_SECRETS = re.compile(r"(?<=://)[^/\s]*(?=@)|(?<=password=)[^&\s]+|(?<=token=)[^&\s]+", re.IGNORECASE)
-
-
-def without_secrets(text: str) -> str:
-    return _SECRETS.sub(_HIDDEN, text)
+NONE = "none"  # as a tracking URI: log nothing
 
 
 def sqlite_path(uri: str) -> str | None:
@@ -26,6 +21,8 @@ def sqlite_path(uri: str) -> str | None:
 
 def check_uri(uri: str) -> str:
     """The URI, with a relative SQLite path made absolute."""
+    if uri == NONE:
+        return uri
     if (path := sqlite_path(uri)) is not None:
         if path in ("", ":memory:"):
             raise UsageError(f"The MLflow store {uri} would not outlive the search. Use sqlite:///mlflow.db.")
@@ -45,7 +42,7 @@ def choose_uri(given: str | None, used_before: str | None = None) -> str:
     set_in_code = mlflow.get_tracking_uri() if mlflow and mlflow.is_tracking_uri_set() else None
     if chosen := given or set_in_code or os.environ.get("MLFLOW_TRACKING_URI"):
         return check_uri(chosen)
-    if used_before and _HIDDEN in used_before:
+    if used_before and HIDDEN in used_before:
         raise UsageError(f"This search logs to {used_before}. Credentials are not stored, so give tracking_uri again.")
     path = sqlite_path(used_before or "")
     if used_before and (path is None or os.path.exists(path)):

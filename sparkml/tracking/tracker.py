@@ -7,17 +7,18 @@ import os
 import pickle
 import shlex
 import subprocess
-import sys
 import threading
 import time
 from contextlib import closing, suppress
+from typing import Any
 
-from sparkml.cluster import lease
+from sparkml.cluster import lease, processes
 from sparkml.errors import SparkMLError
 from sparkml.messages import log, plural
+from sparkml.redaction import without_secrets
 from sparkml.search.state import SearchState
 from sparkml.storage import Location
-from sparkml.tracking.store import choose_uri, without_secrets
+from sparkml.tracking.store import NONE, choose_uri
 
 # The follower retries by itself, after asking what arrived. MLflow's blind retries could create a run twice.
 _SETTINGS = {"MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0", "MLFLOW_ENABLE_ASYNC_LOGGING": "false"}
@@ -26,23 +27,30 @@ _SILENCE_SECONDS = 600.0  # a large model may take this long to upload
 
 
 class Tracker:
-    def __init__(self, *, quiet: bool = False) -> None:
+    def __init__(self, *, quiet: bool = False, early: bool = False) -> None:
+        """With `early` the process starts now, and imports MLflow while the driver starts Spark."""
         self._quiet = quiet
-        start = f"import sys; sys.path[:] = {sys.path!r}; from sparkml.tracking.follower import main; main()"
-        self._process = subprocess.Popen(
-            [sys.executable, "-c", start],
+        self._process: Any = self._start() if early else None
+        self._listener = threading.Thread(target=self._listen, name="sparkml-tracker", daemon=True)
+        self._following: tuple[Location, str] | None = None
+        self._error: str | None = "its process ended before it wrote anything"
+        self._left, self._heard, self._warned = 0, time.monotonic(), False
+
+    @staticmethod
+    def _start() -> subprocess.Popen[bytes]:
+        return subprocess.Popen(
+            processes.python_command("sparkml.tracking.follower"),
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
             env={**_DEFAULTS, **os.environ, **_SETTINGS},
             start_new_session=True,  # Ctrl-C is for the driver; this process still has runs to close
         )
-        self._listener = threading.Thread(target=self._listen, name="sparkml-tracker", daemon=True)
-        self._following: tuple[Location, str] | None = None
-        self._error: str | None = "its process ended before it wrote anything"
-        self._left, self._heard, self._warned = 0, time.monotonic(), False
 
     def follow(self, folder: Location, uri: str) -> None:
+        if uri == NONE:
+            return
+        self._process = self._process or self._start()
         self._following = folder, uri
         self._write(pickle.dumps(self._following))
         self._listener.start()
@@ -75,7 +83,8 @@ class Tracker:
 
     def finish(self) -> str | None:
         """Waits for the last pass. Returns what went wrong, if MLflow is still behind."""
-        assert self._following
+        if self._following is None:
+            return None
         self._write(b"", last=True)
         self._heard = note_at = time.monotonic()
         while self._listener.is_alive() and time.monotonic() - self._heard < _SILENCE_SECONDS:
@@ -90,6 +99,8 @@ class Tracker:
         return error
 
     def close(self) -> None:
+        if self._process is None:
+            return
         self._process.kill()
         self._process.wait()
         if self._listener.is_alive():
@@ -103,6 +114,8 @@ class Tracker:
 def sync(folder: Location, tracking_uri: str | None) -> str:
     """Brings MLflow up to date with a search that is not running. Returns the store."""
     uri = choose_uri(tracking_uri, SearchState.read(folder).settings["tracking_uri"])
+    if uri == NONE:
+        raise SparkMLError(f"{folder} was run without MLflow. Name a store with --tracking-uri.")
     if lease.is_live(folder):
         raise SparkMLError(f"{folder} is running, and keeps trying MLflow by itself. Sync it when it has ended.")
     with closing(Tracker(quiet=True)) as tracker:

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import importlib
+import importlib.util
 import os
 import sys
+from pathlib import Path
 from types import ModuleType
 from typing import Any
 
@@ -15,12 +17,22 @@ def is_enabled() -> bool:
     return f"{_API}._v2.estimator" in sys.modules
 
 
+def is_native() -> bool:
+    """Whether the installed TensorFlow still has Estimators of its own. It is not imported to find out."""
+    spec = importlib.util.find_spec("tensorflow")
+    return bool(spec and spec.origin and Path(spec.origin).with_name("python").joinpath("estimator").is_dir())
+
+
 def enable_estimator() -> None:
     """Makes `tf.estimator` and `tf.compat.v1.layers` work in this process, and makes `tf.keras` Keras 2.
 
     `EstimatorTrainer` does this in every trial. Call it yourself only to use those names outside a trial.
     """
     if is_enabled():
+        return
+    if is_native():
+        importlib.import_module("tensorflow").estimator.Estimator  # noqa: B018  (it loads on first use)
+        importlib.import_module(f"{_API}._v2.estimator")
         return
     was_loaded = "tensorflow" in sys.modules
     os.environ["TF_USE_LEGACY_KERAS"] = "1"

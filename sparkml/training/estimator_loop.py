@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import math
+import os
 import shutil
 from collections.abc import Callable
 from contextlib import suppress
@@ -13,39 +14,20 @@ from typing import Any
 import tensorflow as tf
 
 from sparkml import resources
+from sparkml.dataset.tfdata import plain
 from sparkml.errors import SparkMLError
-from sparkml.training import frameworks, saved
-from sparkml.training.keras_trainer import DEFAULT_BATCH_SIZE
+from sparkml.storage import Local
+from sparkml.training import feed, frameworks, outputs, saved
+from sparkml.training.estimator_hooks import RefuseEndlessInput, RequireWeightsUsed, Tally
+from sparkml.training.feed import Feed, call_input_fn
+from sparkml.training.recipe import Recipe
 from sparkml.training.trial import Ended, Trial, scalars
 
 _PREFIX = "model.ckpt"
-
-
-class _MeanLoss(tf.estimator.SessionRunHook):
-    def begin(self) -> None:
-        self._loss = tf.compat.v1.get_collection(tf.compat.v1.GraphKeys.LOSSES)[-1]  # the Estimator adds the spec's
-        self.total, self.steps = 0.0, 0
-
-    def before_run(self, context: Any) -> Any:
-        return tf.estimator.SessionRunArgs(self._loss)
-
-    def after_run(self, context: Any, values: Any) -> None:
-        self.total += float(values.results)
-        self.steps += 1
-
-
-class _RefuseEndlessInput(tf.estimator.SessionRunHook):
-    """An epoch of an input that repeats for ever would run all night, and report nothing."""
-
-    def __init__(self, option: str) -> None:
-        self._option = option
-        self.batches: Any = None
-
-    def after_create_session(self, session: Any, coordinator: Any) -> None:
-        if self.batches is not None and session.run(self.batches) == tf.data.INFINITE_CARDINALITY:
-            raise SparkMLError(
-                f"input_fn repeats for ever. Remove its .repeat(), or give EstimatorTrainer {self._option}."
-            )
+_PRECISION_REWRITES = {
+    "mixed_float16": "auto_mixed_precision",
+    "mixed_bfloat16": "auto_mixed_precision_onednn_bfloat16",
+}
 
 
 class EstimatorLoop:
@@ -58,10 +40,20 @@ class EstimatorLoop:
     ) -> None:
         self._trial, self._model_fn, self._input_fn, self._steps = trial, model_fn, input_fn, steps
         self._model_dir = trial.folder / "estimator"
-        self._guards = {"train": _RefuseEndlessInput("steps_per_epoch"), "eval": _RefuseEndlessInput("eval_steps")}
-        self._params = {"batch_size": DEFAULT_BATCH_SIZE, **trial.params}
+        self._guards = {"train": RefuseEndlessInput("steps_per_epoch"), "eval": RefuseEndlessInput("eval_steps")}
+        self._recipe = Recipe.of(trial.params)
+        self._recipe.set_input_budgets()
+        if self._recipe.schedule != "constant" and "lr" not in trial.params:
+            raise SparkMLError('fit_schedule changes params["lr"] from epoch to epoch, and this trial has no "lr".')
+        if self._recipe.xla:
+            os.environ["TF_XLA_FLAGS"] = f"{os.environ.get('TF_XLA_FLAGS', '')} --tf_xla_cpu_global_jit"
+        self._params = {"batch_size": self._recipe.batch_size, **trial.params}
+        self._cluster = os.environ.pop("TF_CONFIG", None)  # only the Estimator that trains is to see it
+        self._cards = [] if input_fn else feed.local_cards()
+        self._replicas = trial.workers * max(1, len(self._cards))
         if trial.data:
             self._params = {"num_classes": len(trial.data.classes), "image_shape": trial.data.shape, **self._params}
+            self._feed = Feed(trial, self._recipe, self._replicas)
 
     def run(self) -> None:
         trial = self._trial
@@ -71,10 +63,10 @@ class EstimatorLoop:
             for epoch in trial.epochs():
                 self._run_epoch(epoch)
         with trial._shield():
-            if not trial._diverged and (best := trial._fetch_best()):
+            if not trial.rank and (best := trial._fetch_best()) and not trial._diverged:
                 self._export(best)
 
-    def _estimator(self, epoch: int) -> Any:
+    def _session(self) -> Any:
         session = tf.compat.v1.ConfigProto(
             intra_op_parallelism_threads=resources.cores(),
             inter_op_parallelism_threads=frameworks.inter_op_threads(),
@@ -83,55 +75,100 @@ class EstimatorLoop:
         session.gpu_options.allow_growth = True
         if limit := frameworks.gpu_limit_megabytes():
             session.gpu_options.experimental.virtual_devices.add(memory_limit_mb=[limit])
+        graph = session.graph_options
+        if self._recipe.xla:
+            graph.optimizer_options.global_jit_level = graph.optimizer_options.ON_1
+        if rewrite := _PRECISION_REWRITES.get(self._recipe.precision):
+            setattr(graph.rewrite_options, rewrite, graph.rewrite_options.ON)
+        return session
+
+    def estimator(self, epoch: int = 0, strategy: Any = None) -> Any:
         config = tf.estimator.RunConfig(
             model_dir=str(self._model_dir),
             # Every call builds a new graph. With one seed, each epoch would repeat the last one's shuffle and dropout.
-            tf_random_seed=self._trial.seed + epoch,
-            session_config=session,
+            tf_random_seed=self._trial.seed + epoch + 100_000 * self._trial.rank,
+            session_config=self._session(),
             save_checkpoints_steps=2**62,  # so, at the end of each call alone
             keep_checkpoint_max=1,
             checkpoint_save_graph_def=False,
             save_summary_steps=0,
             log_step_count_steps=None,
+            train_distribute=strategy,
         )
+        params = dict(self._params)
+        if epoch and self._recipe.schedule != "constant":
+            params["lr"] *= self._recipe.rate_factor(epoch, self._trial.max_epochs)
         takes_params = "params" in inspect.signature(self._model_fn).parameters
-        return tf.estimator.Estimator(self._model_fn, config=config, params=self._params if takes_params else None)
+        return tf.estimator.Estimator(self._model_fn, config=config, params=params if takes_params else None)
+
+    def _train(self, epoch: int, hooks: list[Any]) -> None:
+        trial = self._trial
+        if not self._cluster:
+            strategy = tf.distribute.MirroredStrategy(self._cards) if len(self._cards) > 1 else None
+            self.estimator(epoch, strategy).train(self.input, hooks=hooks, steps=self._steps["train"])
+            return
+        if trial.rank and trial._latest_checkpoint:  # each worker restores for itself, and only the first one saves
+            shutil.rmtree(self._model_dir, ignore_errors=True)
+            (trial._search / trial._latest_checkpoint).copy_to(Local(str(self._model_dir)))
+        os.environ["TF_CONFIG"] = self._cluster
+        try:
+            with tf.Graph().as_default():  # an eager strategy would take the port from the Estimator's own server
+                strategy = tf.distribute.experimental.MultiWorkerMirroredStrategy()
+            specs = tf.estimator.TrainSpec(self.input, hooks=hooks), tf.estimator.EvalSpec(self.input)
+            tf.estimator.train_and_evaluate(self.estimator(epoch, strategy), *specs)
+        finally:
+            del os.environ["TF_CONFIG"]
 
     def _run_epoch(self, epoch: int) -> None:
-        trial, estimator, loss = self._trial, self._estimator(epoch), _MeanLoss()
+        trial, tally = self._trial, Tally()
+        weights = [RequireWeightsUsed()] if self._recipe.class_weight and not self._input_fn else []
         try:
-            estimator.train(self._input, hooks=[loss, self._guards["train"]], steps=self._steps["train"])
+            self._train(epoch, [*weights, tally, self._guards["train"]])
         except tf.estimator.NanLossDuringTrainingError:
-            loss.total, loss.steps = math.nan, 1
-        if not loss.steps:
+            tally.totals, tally.steps = {"loss": math.nan}, 1
+        if not tally.steps:
             raise SparkMLError("input_fn gave no batch to train on.")
-        metrics = {"loss": loss.total / loss.steps}
+        metrics = {"loss": tally.totals["loss"] / tally.steps}
         if not math.isfinite(metrics["loss"]):
             trial.report(metrics)
             trial._diverge(f"loss is {metrics['loss']}")
             return
-        if self._input_fn or (trial.data and "validation" in trial.data.counts):
-            results = estimator.evaluate(self._input, hooks=[self._guards["eval"]], steps=self._steps["eval"])
-            del results["global_step"]
-            metrics |= scalars(results, "val_")
+        if trial.rank:
+            return
+        if "examples" in tally.totals:
+            trial._note_pace(tally.totals["examples"] * self._replicas, tally.seconds, tally.totals["waited"])
+        checkpoint = self._portable_checkpoint(Path(tf.train.latest_checkpoint(str(self._model_dir))))
+        if trial._validates and (self._input_fn or (trial.data and "validation" in trial.data.counts)):
+            metrics |= self.score(checkpoint)
         print(
-            f"Epoch {epoch}/{trial.max_epochs} - "
-            + " - ".join(f"{name}: {value:.4f}" for name, value in metrics.items())
+            f"Epoch {epoch}/{trial.max_epochs}", *(f"{name}: {value:.4f}" for name, value in metrics.items()), sep=" - "
         )
         trial._require_metric(metrics)
-        trial.report(metrics, checkpoint=self._portable_checkpoint(Path(estimator.latest_checkpoint())))
+        trial.report(metrics, checkpoint=checkpoint)
 
-    def _input(self, mode: str, config: Any) -> Any:
-        data = self._trial.data
+    def score(self, checkpoint: Path) -> dict[str, float]:
+        estimator, path, data = self.estimator(), str(checkpoint / _PREFIX), self._trial.data
+        results = estimator.evaluate(self.input, self._steps["eval"], [self._guards["eval"]], path)
+        del results["global_step"]
+        metrics = scalars(results, "val_")
+        if data and not self._input_fn and self._trial._goal.metric in set(outputs.F1_METRICS) - set(metrics):
+            predicted = estimator.predict(self.input, checkpoint_path=path, yield_single_examples=False)
+            labels = (batch[1] for batch in self._feed.whole_validation().as_numpy_iterator())
+            pairs = zip(list(predicted), labels, strict=True)
+            metrics |= outputs.f1_scores(outputs.f1_counts(pairs, data.label_kind, len(data.classes)))
+        return metrics
+
+    def input(self, mode: str, config: Any, input_context: Any = None) -> Any:
+        """Taking `input_context` tells a strategy that the batches are already one replica's."""
         if self._input_fn is None:
-            assert data is not None
-            batches = data.tf("train" if mode == "train" else "validation", batch_size=self._params["batch_size"])
-            return batches.map(
-                tf.autograph.experimental.do_not_convert(lambda images, labels=None: ({"image": images}, labels))
-            )
-        offered = {"mode": mode, "params": dict(self._params), "config": config, "data": data}
-        wanted = inspect.signature(self._input_fn).parameters
-        result = self._input_fn(**{name: value for name, value in offered.items() if name in wanted})
+
+            def named(images: Any, labels: Any = None, weights: Any = None) -> Any:
+                more = {} if weights is None else {"weight": weights}
+                return {"image": images, **more}, labels
+
+            return (self._feed.training() if mode == "train" else self._feed.whole_validation()).map(plain(named))
+        offered = {"mode": mode, "params": dict(self._params), "config": config, "data": self._trial.data}
+        result = call_input_fn(self._input_fn, **offered)
         is_open_ended = isinstance(result, tf.data.Dataset) and not self._steps[mode]
         self._guards[mode].batches = result.cardinality() if is_open_ended else None
         return result
@@ -153,9 +190,11 @@ class EstimatorLoop:
             features: Any = {"image": tf.TensorSpec((None, *self._trial.data.shape), tf.uint8)}
         else:
             with tf.Graph().as_default():
-                given = self._input("eval", self._estimator(0).config)
+                given = self.input("eval", self.estimator().config)
             features = given.element_spec if isinstance(given, tf.data.Dataset) else given
             features = features[0] if isinstance(features, tuple) else features
+            data = self._trial.data
+            self._trial._takes_stored_images = bool(data and frameworks.are_stored_images(features, data.shape))
         inputs = tf.nest.map_structure(
             lambda each: tf.compat.v1.placeholder(each.dtype, (None, *each.shape[1:])), features
         )
@@ -165,7 +204,7 @@ class EstimatorLoop:
 
     def _export(self, checkpoint: Path) -> None:
         try:
-            exported = self._estimator(0).export_saved_model(
+            exported = self.estimator().export_saved_model(
                 str(self._trial._scratch / "export"), self._receiver, checkpoint_path=str(checkpoint / _PREFIX)
             )
         except Exception as error:  # the scores stand, though the model_fn cannot serve
@@ -176,5 +215,5 @@ class EstimatorLoop:
             )
             return
         folder = Path(exported.decode())
-        saved.write_card(folder, "estimator", self._trial.data)
+        saved.write_card(folder, "estimator", self._trial)
         self._trial._keep_model(folder)

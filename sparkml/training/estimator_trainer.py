@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from sparkml.errors import UsageError
 from sparkml.training.bridge import enable_estimator
 from sparkml.training.trial import Trial
+
+if TYPE_CHECKING:
+    from sparkml.training.estimator_loop import EstimatorLoop
 
 
 class EstimatorTrainer:
@@ -42,11 +46,16 @@ class EstimatorTrainer:
         self._function, self._input_fn = model_fn, input_fn
         self._steps = {"train": steps_per_epoch, "eval": eval_steps}
 
-    def __call__(self, trial: Trial) -> None:
+    def _loop(self, trial: Trial) -> EstimatorLoop:
         enable_estimator()
         from tensorflow.python.util import deprecation
 
         from sparkml.training.estimator_loop import EstimatorLoop
 
-        with deprecation.silence():  # or every class of the Estimator says so in the trial's log
-            EstimatorLoop(trial, self._function, self._input_fn, self._steps).run()
+        # Or every class of the Estimator, and every v1 layer, says so in the trial's log.
+        deprecation._PRINT_DEPRECATION_WARNINGS = False
+        warnings.filterwarnings("ignore", r"`(tf\.|layer\.).* (is deprecated|will be removed)")
+        return EstimatorLoop(trial, self._function, self._input_fn, self._steps)
+
+    def __call__(self, trial: Trial) -> None:
+        self._loop(trial).run()

@@ -2,14 +2,46 @@
 
 from __future__ import annotations
 
+import json
 import os
 import random
+import socket
 from typing import Any
 
 import wrapt
 
 from sparkml import resources
+from sparkml.cluster import gpus
 from sparkml.cluster.gpus import LIMIT_VARIABLE
+
+
+class GpuUnseen(BaseException):
+    """No trial is at fault, and none should go on at a CPU's pace while a card is paid for."""
+
+
+def join_workers(addresses: list[str] | None, rank: int) -> None:
+    if addresses:
+        task = {"type": "worker", "index": rank}
+        os.environ["TF_CONFIG"] = json.dumps({"cluster": {"worker": addresses}, "task": task})
+        os.environ["GRPC_FAIL_FAST"] = "use_caller"
+        hosts = [os.environ.get("no_proxy", ""), *(address.rpartition(":")[0] for address in addresses)]
+        os.environ["no_proxy"] = ",".join(filter(None, hosts))
+
+
+def keep_gpu_share(share: float) -> None:
+    """Of the memory that this slot has on its first card."""
+    addresses = os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")[:1] if share else []
+    whole = gpu_limit_megabytes()
+    os.environ.update(gpus.environment(list(filter(None, addresses)), share))
+    if whole and share:
+        os.environ[LIMIT_VARIABLE] = str(int(whole * share))
+
+
+def are_stored_images(specs: Any, shape: tuple[int, ...]) -> bool:
+    """Whether batches of this structure give a model nothing but images as the dataset stores them."""
+    features = specs[0] if isinstance(specs, tuple) else specs
+    features = list(features.values()) if isinstance(features, dict) else [features]
+    return len(features) == 1 and features[0].dtype.name == "uint8" and features[0].shape[1:].is_compatible_with(shape)
 
 
 def gpu_limit_megabytes() -> int | None:
@@ -39,7 +71,14 @@ def _configure_tensorflow(tf: Any) -> None:
     tf.config.threading.set_inter_op_parallelism_threads(inter_op_threads())
     if os.environ.get("CUDA_VISIBLE_DEVICES"):
         limit = gpu_limit_megabytes()
-        for card in tf.config.list_physical_devices("GPU"):
+        cards = tf.config.list_physical_devices("GPU")
+        if not cards and os.environ.get("KERAS_BACKEND", "tensorflow") == "tensorflow":
+            raise GpuUnseen(
+                f"On {socket.gethostname()}, GPU {os.environ['CUDA_VISIBLE_DEVICES']} was assigned, but TensorFlow "
+                f"{tf.__version__} sees none. Install 'tensorflow[and-cuda]' there, and check nvidia-smi and "
+                "spark.executor.resource.gpu.discoveryScript. To run on CPUs, pass gpus=0."
+            )
+        for card in cards:
             if limit:  # TensorFlow refuses both at once, but TF_FORCE_GPU_ALLOW_GROWTH gives growth under the limit
                 tf.config.set_logical_device_configuration(card, [tf.config.LogicalDeviceConfiguration(limit)])
             else:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from contextlib import nullcontext
 from functools import cached_property
 from typing import Any
 
@@ -25,20 +26,19 @@ class TrialCallback(keras.callbacks.Callback):
         trial = self._trial
         if trial.checkpoint and not trial._restored and (trial.checkpoint / saved.KERAS_FILE).exists():
             trial._restored = True
-            self._restore(trial.checkpoint / saved.KERAS_FILE)
+            self._restore(trial.checkpoint)
         if trial._phase == "free" and not trial._goes_on():
             raise Ended  # it was lost after its last checkpoint, and `fit` would run one more epoch
 
-    def _restore(self, path: Any) -> None:
+    def _restore(self, folder: Any) -> None:
         model, optimizer = self.model, self.model.optimizer
-        if not model.built:
-            # A model with no Input layer has no weights until it has seen a batch, but its file knows the shape.
-            model.build_from_config(saved.keras_build_config(path))
-        if not optimizer.built:
-            optimizer.build(model.trainable_variables)  # or its state would be skipped without a word
+        with model.distribute_strategy.scope() if hasattr(model, "distribute_strategy") else nullcontext():
+            saved.build_keras(model, folder)
+            if not getattr(optimizer, "built", False):
+                optimizer.build(model.trainable_variables)  # or its state would be skipped without a word
         # The checkpoint holds the learning rate too. Where it is another trial's, this one's params must win.
         rates = [(each, each.numpy()) for each in optimizer.variables if each.name == "learning_rate"]
-        model.load_weights(path)
+        model.load_weights(str(folder / saved.KERAS_FILE))
         for rate, value in rates if self._trial._order["adopted"] else ():
             rate.assign(value)
 
@@ -47,7 +47,7 @@ class TrialCallback(keras.callbacks.Callback):
         if self._needs_metric:
             trial._require_metric(metrics)
         folder = trial._scratch / "keras"
-        saved.save_keras(self.model, folder, trial.data, self._custom_objects)
+        saved.save_keras(self.model, folder, trial, self._custom_objects)  # on every worker: reading may need them all
         trial.report(metrics, checkpoint=folder)
         if not math.isfinite(loss := metrics.get("loss", 0)):
             trial._diverge(f"loss is {loss}")

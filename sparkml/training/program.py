@@ -7,9 +7,10 @@ import math
 import os
 import signal
 import sys
+import tempfile
 import traceback
 from collections.abc import Mapping
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -18,10 +19,12 @@ from sparkml.cluster.parcel import Parcel
 from sparkml.cluster.template import HALT
 from sparkml.dataset.dataset import Dataset
 from sparkml.errors import SparkMLError
+from sparkml.redaction import without_secrets
 from sparkml.search.state import Goal, stored_metrics
-from sparkml.storage import Location
+from sparkml.storage import Location, StorageError
 from sparkml.training import frameworks, saved
 from sparkml.training.preload import Preload
+from sparkml.training.sidecar import Scorer, Sidecar
 from sparkml.training.trial import Ended, StorageFault, Trial, as_metrics
 
 _OURS = str(Path(__file__).parents[1]) + os.sep
@@ -42,17 +45,44 @@ class TrialProgram:
         before = Preload.snapshot()
         trial = None
         try:
+            sidecar = (
+                self._start_sidecar(order, folder) if order["validation"] == "sidecar" and not order["rank"] else None
+            )
+            frameworks.join_workers(order["addresses"], order["rank"])
             frameworks.configure(order["seed"] + order["after_epoch"])
             trial = Trial(order, slot, self.search, folder, self.goal, self.data)
+            trial._sidecar = sidecar
+            if sidecar and trial.checkpoint and not order["is_scored"]:
+                sidecar.submit(trial, order["after_epoch"], trial.checkpoint)
             with self.trainer.opened() as trainer:
                 slot.send({"type": "loaded"})
                 result = train(trainer, trial)
+            if trial.rank:  # TensorFlow takes a worker that leaves before the first one for lost, and aborts the rest
+                trial._await(lambda: False)
+        except frameworks.GpuUnseen as error:
+            result = {"state": "blocked", "error": str(error), "errno": None}
         except StorageFault as fault:
-            result = {"state": "blocked", "error": str(fault), "errno": fault.args[0].errno}
+            result = {"state": "blocked", "error": str(fault), "errno": fault.args[0].errno or errno.EIO}
         except BaseException as error:
             result = _failure(error, trial)
         slot.send({"type": "hints", "hints": Preload.since(before)})
         slot.send({"type": "ended", **result})
+
+    def _start_sidecar(self, order: dict[str, Any], folder: Path) -> Sidecar:
+        share = order["validation_gpus"]
+
+        def make_scorer() -> Scorer:
+            frameworks.keep_gpu_share(share)
+            frameworks.configure(order["seed"])
+            alone = order | {"addresses": None, "checkpoint": None}
+            trial = Trial(alone, None, self.search, Path(tempfile.mkdtemp(dir=folder)), self.goal, self.data)
+            return stack.enter_context(self.trainer.opened())._loop(trial).score
+
+        stack = ExitStack()
+        sidecar = Sidecar(folder / "sidecar", make_scorer)
+        if share:
+            frameworks.keep_gpu_share(1 - share)
+        return sidecar
 
 
 def train(trainer: Any, trial: Trial, *, haltable: bool = True) -> dict[str, Any]:
@@ -65,12 +95,19 @@ def train(trainer: Any, trial: Trial, *, haltable: bool = True) -> dict[str, Any
             returned = trainer(trial)
         finally:
             trial._shielded = True
+    if trial._sidecar:
+        trial._sidecar.finish()
     metrics = _returned_metrics(returned, trial)
     if not math.isfinite(value := metrics.get(trial._goal.metric, 0)):
         trial._diverge(f"{trial._goal.metric} is {value}")
     if trial._diverged:
         return {"state": "diverged", "error": trial._diverged, "returned": stored_metrics(metrics)}
-    if trial._model is None and (best := trial._best_checkpoint) and (trial._search / best / saved.CARD).exists():
+    if (
+        not trial.rank
+        and trial._model is None
+        and (best := trial._best_checkpoint)
+        and (trial._search / best / saved.CARD).exists()
+    ):
         trial._keep_model(trial._fetch_best() or Path())
     state = "stopped" if trial._cut_short else "complete"
     return {"state": state, "returned": stored_metrics(metrics), "model": trial._model}
@@ -93,12 +130,14 @@ def _failure(error: BaseException, trial: Trial | None) -> dict[str, Any]:
     report = traceback.TracebackException.from_exception(error)
     frames = [frame for frame in report.stack if not frame.filename.startswith((_OURS, "<frozen"))]
     report.stack = traceback.StackSummary.from_list(frames or report.stack)
-    text = "".join(report.format())
+    text = without_secrets("".join(report.format()))
     print(text, file=sys.stderr)
     if trial and trial._diverged:
         return {"state": "diverged", "error": trial._diverged}
 
-    kind, words = type(error).__name__, str(error).strip()
+    kind, words = type(error).__name__, without_secrets(str(error).strip())
+    if isinstance(error, StorageError):
+        return {"state": "blocked", "error": words, "errno": errno.EIO}
     if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
         return {"state": "blocked", "error": words, "errno": error.errno}
     summary = words if isinstance(error, SparkMLError) else f"{kind}: {_first_line(words)}".removesuffix(": ")

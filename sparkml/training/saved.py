@@ -7,15 +7,18 @@ import pickle
 import sys
 import zipfile
 from collections.abc import Iterator
+from importlib.metadata import version
 from pathlib import Path
 from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
 from sparkml.cluster.modules import is_users
-from sparkml.errors import check_format_version
+from sparkml.dataset.manifest import TRANSFORM
+from sparkml.errors import SparkMLError, check_format_version
+from sparkml.storage import Local, Location
 
 if TYPE_CHECKING:
-    from sparkml.dataset.dataset import Dataset
+    from sparkml.training.trial import Trial
 
 FORMAT_VERSION = 1
 CARD = "sparkml-model.json"
@@ -23,10 +26,20 @@ KERAS_FILE = "model.keras"
 _CUSTOM_OBJECTS = "custom_objects.pkl"
 
 
-def write_card(folder: Path, kind: str, data: Dataset | None) -> None:
+def write_card(folder: Path, kind: str, trial: Trial) -> None:
     card: dict[str, Any] = {"format_version": FORMAT_VERSION, "kind": kind}
-    if data:
-        card |= {name: getattr(data._manifest, name) for name in ("classes", "label_kind", "shape", "resize")}
+    libraries = ("tensorflow", "keras") if kind == "keras" else ("tensorflow",)
+    card["libraries"] = {
+        name: getattr(sys.modules[name], "__version__", None) or version(name)
+        for name in libraries
+        if name in sys.modules
+    }
+    if data := trial.data:
+        manifest = data._manifest
+        card |= {name: getattr(manifest, name) for name in ("classes", "label_kind", "shape", "resize", "encoding")}
+        card |= {"transform": manifest.request["options"]["transform"], "takes_images": trial._takes_stored_images}
+        if TRANSFORM in manifest.files and not (folder / TRANSFORM).exists():
+            (folder / TRANSFORM).write_bytes((data._folder / TRANSFORM).read())
     (folder / CARD).write_text(json.dumps(card, indent=1))
 
 
@@ -67,23 +80,32 @@ def _users_code(value: Any, seen: set[int]) -> Iterator[Any]:
         yield from _users_code(part, seen)
 
 
-def save_keras(model: Any, folder: Path, data: Dataset | None, custom_objects: bytes | None) -> None:
+def save_keras(model: Any, folder: Path, trial: Trial, custom_objects: bytes | None) -> None:
     folder.mkdir(exist_ok=True)
-    model.save(folder / KERAS_FILE)
+    model.save(str(folder / KERAS_FILE))
     if custom_objects:
         (folder / _CUSTOM_OBJECTS).write_bytes(custom_objects)
-    write_card(folder, "keras", data)
+    write_card(folder, "keras", trial)
 
 
-def keras_build_config(path: Path) -> Any:
-    with zipfile.ZipFile(path) as archive:
-        return json.loads(archive.read("config.json"))["build_config"]
+def build_keras(model: Any, folder: Path) -> None:
+    """A model with no Input layer has no weights until it has seen a batch, but its file knows the shape."""
+    if not model.built:
+        with zipfile.ZipFile(folder / KERAS_FILE) as archive:
+            model.build_from_config(json.loads(archive.read("config.json"))["build_config"])
+
+
+def read_card(folder: Location) -> dict[str, Any]:
+    try:
+        card = (folder / CARD).read_json()
+    except (FileNotFoundError, NotADirectoryError):
+        raise SparkMLError(f"{folder} is not a model of sparkml's: it has no {CARD}.") from None
+    check_format_version(str(folder / CARD), card["format_version"], FORMAT_VERSION)
+    return card
 
 
 def load(folder: Path) -> Any:
-    card = json.loads((folder / CARD).read_text())
-    check_format_version(str(folder / CARD), card["format_version"], FORMAT_VERSION)
-    return _load_keras(folder) if card["kind"] == "keras" else _load_saved_model(folder)
+    return _load_keras(folder) if read_card(Local(str(folder)))["kind"] == "keras" else _load_saved_model(folder)
 
 
 def _load_keras(folder: Path) -> Any:

@@ -6,7 +6,7 @@ import math
 import os
 import threading
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -17,6 +17,7 @@ from sparkml.storage import Local, Location
 
 if TYPE_CHECKING:
     from sparkml.dataset.dataset import Dataset
+    from sparkml.training.sidecar import Sidecar
 
 
 class Ended(BaseException):
@@ -72,7 +73,8 @@ class Trial:
         self.params: dict[str, Any] = order["params"]
         self.seed: int = order["seed"]
         self.data = data
-        self.rank, self.workers = 0, 1
+        self.rank: int = order.get("rank", 0)
+        self.workers: int = len(order.get("addresses") or [None])
         self.max_epochs: int = order["epochs"]
         self.folder = scratch / "work"
         self.folder.mkdir()
@@ -93,6 +95,13 @@ class Trial:
         self._model: str | None = None
         self._reports = 0
         self._checks_metric = True
+        self._takes_stored_images = True  # False where the user's own input function has changed them
+        self._pace: dict[str, float] = {}
+        self._validates = order.get("validation") != "sidecar"
+        self._sidecar: Sidecar | None = None
+        self._latest_checkpoint: str | None = order["checkpoint"]
+        self._agreed = {self._epoch: self._told_to_stop}  # whether all workers stop after an epoch
+        self._disbanded = False
         self._lock = threading.RLock()
 
     def __repr__(self) -> str:
@@ -118,6 +127,7 @@ class Trial:
         """Records this epoch's metrics, given by keyword or as a dict. Outside `epochs`, each call is an epoch.
 
         `checkpoint` is a folder or a file to resume from. It has been copied by the time this returns.
+        Of several workers, only the first one's reports count.
         """
         values = as_metrics({**(metrics or {}), **more})
         with self._lock:
@@ -126,9 +136,12 @@ class Trial:
                     self._cut_short = True
                     raise Ended
                 self._epoch += 1
+            if self.rank:
+                return
             self._reports += 1
             with self._shield():
                 stored = self._store(checkpoint, f"checkpoints/{self._label()}") if checkpoint is not None else None
+                self._latest_checkpoint = stored or self._latest_checkpoint
                 loss = self._goal.loss(values)
                 if stored and (self._best_loss is None or (loss is not None and loss < self._best_loss)):
                     self._best_loss, self._best_checkpoint = loss, stored
@@ -137,7 +150,10 @@ class Trial:
                 is_judged = (self._order["first_verdict"] or math.inf) <= self._epoch < self.max_epochs
                 waits = is_judged and loss is not None and not self._told_to_stop
                 event = {"epoch": max(1, self._epoch), "metrics": stored_metrics(values), "checkpoint": stored}
-                self._slot.send({"type": "reported", "waits": waits, **event})
+                self._slot.send({"type": "reported", "waits": waits, "usage": self._pace, **event})
+                self._pace = {}
+                if self._sidecar and checkpoint is not None and not self._diverged:
+                    self._sidecar.submit(self, self._epoch, Path(checkpoint))
                 if waits:
                     self._await_verdict()
 
@@ -146,6 +162,26 @@ class Trial:
         from sparkml.training.keras_callback import TrialCallback
 
         return TrialCallback(self)
+
+    def _report_score(self, epoch: int, metrics: dict[str, float], checkpoint: Path) -> None:
+        """From the sidecar's thread. The driver may have deleted that checkpoint, so a best one is stored anew."""
+        loss, stored = self._goal.loss(metrics), None
+        if loss is not None and (self._best_loss is None or loss < self._best_loss):
+            stored = self._store(checkpoint, f"checkpoints/epoch-{epoch}-attempt-{self._order['attempt']}-scored")
+        with self._lock:
+            if stored:
+                self._best_loss, self._best_checkpoint = loss, stored
+            if not math.isfinite(value := metrics.get(self._goal.metric, 0)):
+                self._diverge(f"{self._goal.metric} is {value}")
+            self._told_to_stop |= self._goal.metric not in metrics and self._goal.metric.startswith("val_")
+            event = {"epoch": epoch, "metrics": stored_metrics(metrics), "checkpoint": stored}
+            self._slot.send({"type": "reported", "waits": False, **event})
+
+    def _note_pace(self, examples: float, seconds: float, waited: float) -> None:
+        """Of this epoch's training. It goes with the next report."""
+        if examples and seconds > 0:
+            share = min(1.0, waited / seconds)
+            self._pace = {"examples_per_second": round(examples / seconds, 1), "input_wait_share": round(share, 3)}
 
     def _label(self) -> str:
         return f"epoch-{self._epoch}-attempt-{self._order['attempt']}-{self._reports}"
@@ -173,11 +209,13 @@ class Trial:
 
     def _fetch_best(self) -> Path | None:
         """The checkpoint of the best epoch so far, this attempt's or an earlier one's. Not to be written to."""
+        if self._sidecar:
+            self._sidecar.finish()
         return (self._search / self._best_checkpoint).fetch(self._scratch / "best") if self._best_checkpoint else None
 
     def _require_metric(self, metrics: Mapping[str, float]) -> None:
         """For trainers that report the same names every epoch, and so know after one that the metric is wrong."""
-        if self._checks_metric and self._goal.metric not in metrics:
+        if self._checks_metric and self._validates and not self.rank and self._goal.metric not in metrics:
             self.report(metrics)
             raise Ended
 
@@ -186,7 +224,8 @@ class Trial:
 
     def _warn(self, text: str) -> None:
         print(f"sparkml: {text}")
-        self._slot.send({"type": "warning", "text": text})
+        with self._lock:
+            self._slot.send({"type": "warning", "text": text})
 
     def _goes_on(self) -> bool:
         if self._epoch >= self.max_epochs:
@@ -198,11 +237,30 @@ class Trial:
         with self._lock, self._shield():
             while self._slot.poll():
                 self._take_order()
-        return self._told_to_stop or self._diverged is not None
+            stops = self._told_to_stop or self._diverged is not None
+            return stops if self.workers == 1 else self._agree(stops)
+
+    def _agree(self, stops: bool) -> bool:
+        """A worker that ran one epoch more than the others would hang, so the first decides for all."""
+        epoch = self._epoch
+        if epoch not in self._agreed and self.rank == 0:
+            self._agreed[epoch] = stops
+            self._slot.send({"type": "decided", "epoch": epoch, "stop": stops, "checkpoint": self._latest_checkpoint})
+        elif epoch not in self._agreed:
+            self._await(lambda: epoch in self._agreed)
+        return self._agreed.get(epoch, True)
+
+    def _await(self, condition: Callable[[], bool]) -> None:
+        self._slot.send({"type": "asking"})
+        while not (condition() or self._disbanded):
+            self._take_order()
 
     def _take_order(self) -> dict[str, Any]:
         order = self._slot.recv()
-        self._told_to_stop = self._told_to_stop or order["type"] == "halt" or order["stop"]
+        if order["type"] == "decided":
+            self._agreed[order["epoch"]], self._latest_checkpoint = order["stop"], order["checkpoint"]
+        self._disbanded |= order["type"] == "disband"
+        self._told_to_stop |= order.get("stop", True)
         return order
 
     def _await_verdict(self) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import time
+from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
 
@@ -18,6 +19,7 @@ from sparkml.search.schedulers import GO_ON, make_scheduler
 from sparkml.search.state import USABLE_STATES, SearchState, TrialState, log_path, trial_folder
 from sparkml.storage import Location
 from sparkml.tuning.agenda import Agenda, reaches_target
+from sparkml.tuning.crew import Crew
 from sparkml.tuning.options import TuneOptions
 from sparkml.tuning.retention import Retention
 from sparkml.tuning.triage import MISSING_METRIC, Triage, missing_metric
@@ -26,6 +28,7 @@ from sparkml.tuning.triage import MISSING_METRIC, Triage, missing_metric
 _MOST_LOSSES = 3
 # A slow sampler with many idle slots must not hold up the verdicts of running trials.
 _ASSIGNING_SECONDS = 0.2
+_STARVED = 0.4
 
 
 def start_order(trial: TrialState, epochs: int) -> Message:
@@ -43,6 +46,7 @@ def start_order(trial: TrialState, epochs: int) -> Message:
         "checkpoint": checkpoint,
         "adopted": checkpoint != trial.checkpoints.get(after),
         "best_checkpoint": trial.checkpoints.get(best),
+        "is_scored": after in trial.curve(),
         "best_loss": trial.curve().get(best),
     }
 
@@ -60,6 +64,9 @@ class Driver:
                 self._scheduler.on_report(trial.number, epoch, loss)
         self._triage = Triage(state, options.space)
         self._running: dict[Slot, TrialState] = {}
+        self._crews: dict[TrialState, Crew] = {}
+        self.slot_seconds: dict[str, float] = defaultdict(float)
+        self._counted = time.monotonic()
         self._adopting: dict[TrialState, Message] = {}  # told to stop, so as to go on from another's checkpoint
         self._cut_off: dict[TrialState, Message] = {}  # halted, and how each ends if it has no score
         self._retention = Retention(folder, state, self._lent_checkpoints)
@@ -73,6 +80,7 @@ class Driver:
                 if not self._running and not agenda.unstarted():
                     agenda.begin_last_round()
                 tick()
+                self._count_time()
                 for slot, event in self._pool.poll():
                     getattr(self, f"_on_{event['type']}")(slot, event)
                 if time.monotonic() > self._deadline:
@@ -81,8 +89,8 @@ class Driver:
                 self._journal.flush()
                 self._pool.flush()
                 self._retention.sweep()
-                self._pool.resize(len(self._running) + agenda.unstarted())
-                time.sleep(self._pool.pace.pause())
+                self._pool.resize((len(self._crews) + agenda.unstarted()) * self._options.workers)
+                time.sleep(self._pool.pace.driver_pause(len(self._pool)))
         finally:
             self._retention.close()
 
@@ -95,33 +103,62 @@ class Driver:
             log.warning(f"{trial.name}: {text}")
 
     def _assign(self) -> None:
-        deadline = time.monotonic() + _ASSIGNING_SECONDS
-        for slot in self._pool.idle():
-            if len(self._running) >= (self._options.parallel or math.inf) or time.monotonic() > deadline:
+        deadline, idle, workers = time.monotonic() + _ASSIGNING_SECONDS, self._pool.idle(), self._options.workers
+        while len(idle) >= workers and len(self._crews) < (self._options.parallel or math.inf):
+            if time.monotonic() > deadline or not (trial := self._agenda.next()):
                 break
-            if trial := self._agenda.next():
-                self._start(trial, slot)
-            elif not self._agenda.unstarted() and not self._agenda.owes_last_round:
-                self._pool.release(slot)
+            self._start(Crew(trial, idle[:workers]))
+            del idle[:workers]
+        may_restart = any(len(crew.working) < workers for crew in self._crews.values())
+        if not (self._agenda.unstarted() or self._agenda.owes_last_round or may_restart):
+            for slot in idle:
+                self._pool.dismiss(slot)
+        elif not self._crews:
+            self._pool.yield_if_stuck()
 
-    def _start(self, trial: TrialState, slot: Slot) -> None:
-        options, attempt = self._options, trial.attempts + 1
+    def _count_time(self) -> None:
+        now, busy, idle = time.monotonic(), len(self._running), len(self._pool.idle())
+        for use, slots in (("busy", busy), ("idle", idle), ("starting", max(0, len(self._pool) - busy - idle))):
+            self.slot_seconds[use] += slots * (now - self._counted)
+        self._counted = now
+
+    def _start(self, crew: Crew) -> None:
+        options, trial, attempt = self._options, crew.trial, crew.trial.attempts + 1
         order = start_order(trial, options.epochs)
-        self._record("started", trial.number, attempt=attempt, after_epoch=order["after_epoch"], place=slot.place)
-        self._running[slot] = trial
+        place = crew.chief.place | {"slots": [slot.place.get("slot", 0) for slot in crew.slots]}
+        self._record("started", trial.number, attempt=attempt, after_epoch=order["after_epoch"], place=place)
+        self._crews[trial] = crew
         if trial.repeats is None:
             self._triage.on_start(trial)
             order["first_verdict"] = self._scheduler.first_verdict if options.target is None else 1
-        limits = {"timeout": options.trial_timeout, "verdict_wait": self._pool.pace.verdict_wait}
-        self._send(slot, "start", log=log_path(trial.number, attempt), **limits, **order)
+        order |= {
+            "timeout": options.trial_timeout,
+            "verdict_wait": self._pool.pace.verdict_wait,
+            "addresses": [slot.address for slot in crew.slots] if options.workers > 1 else None,
+            "validation": options.validation,
+            "validation_gpus": options.validation_gpus,
+        }
+        for rank, slot in enumerate(crew.slots):
+            self._running[slot] = trial
+            self._send(slot, "start", log=log_path(trial.number, attempt, rank), rank=rank, **order)
 
     def _send(self, slot: Slot, kind: str, **fields: Any) -> None:
         trial = self._running[slot]
         self._pool.send(slot, {"type": kind, "trial": trial.number, "attempt": trial.attempts, **fields})
 
+    def _on_decided(self, slot: Slot, event: Message) -> None:
+        for other in self._crews[self._running[slot]].working:
+            if other is not slot:
+                self._pool.send(other, event)
+
     def _on_reported(self, slot: Slot, event: Message) -> None:
         trial, epoch = self._running[slot], event["epoch"]
-        self._record("reported", trial.number, epoch=epoch, metrics=event["metrics"], checkpoint=event["checkpoint"])
+        usage = {"usage": event["usage"]} if event.get("usage") else {}
+        self._record(
+            "reported", trial.number, epoch=epoch, metrics=event["metrics"], checkpoint=event["checkpoint"], **usage
+        )
+        if epoch > 1 and event.get("usage", {}).get("input_wait_share", 0) > _STARVED:
+            self._warn_once(trial, "It spends much of its time waiting for input. To see why, run sparkml profile.")
         if event["checkpoint"]:
             self._retention.note(trial)
         decision = GO_ON
@@ -175,10 +212,10 @@ class Driver:
         """Starts no more trials, and ends the running ones in mid-epoch, each keeping its best model."""
         self._agenda.takes_new = False
         self._adopting.clear()
-        for slot, trial in self._running.items():
+        for trial, crew in self._crews.items():
             self._cut_off[trial] = unscored
-            if trial is not spare:
-                self._send(slot, "halt")
+            if trial is not spare and crew.chief in crew.working:
+                self._send(crew.chief, "halt")
         while self._agenda.waiting:
             trial = self._agenda.waiting.pop()
             self._end(trial, unscored if trial.loss is None else {"state": "stopped"})
@@ -187,9 +224,27 @@ class Driver:
         self._warn_once(self._running[slot], event["text"])
 
     def _on_ended(self, slot: Slot, event: Message) -> None:
-        trial = self._running.pop(slot)
+        """An attempt is over once all its workers are, so that no trial ever runs twice at once."""
+        if (trial := self._running.pop(slot, None)) is None:
+            return
+        crew = self._crews[trial]
+        if (seconds := crew.leave(slot, event)) is not None:
+            for other in crew.working:
+                self._send(other, "disband", seconds=seconds)
+        if not crew.working:
+            del self._crews[trial]
+            slot, event = crew.ending()
+            (self._after_loss if event["type"] == "lost" else self._after_ending)(trial, slot, event)
+
+    _on_lost = _on_ended
+
+    def _after_ending(self, trial: TrialState, slot: Slot, event: Message) -> None:
         if event["state"] == "blocked":  # the trial is not at fault, and goes on when the search is resumed
-            raise OSError(event["errno"], f"{trial.name} could not write on {slot.place['host']}: {event['error']}")
+            if event["errno"] is None:
+                raise SparkMLError(event["error"])
+            raise OSError(
+                event["errno"], f"{trial.name} could not reach its storage on {slot.place['host']}: {event['error']}"
+            )
         if (adoption := self._adopting.pop(trial, None)) and event["state"] == "stopped":
             self._record("adopted", trial.number, **adoption)
             self._agenda.waiting.insert(0, trial)
@@ -202,9 +257,7 @@ class Driver:
         if trial.is_usable:
             self._check_target(trial)
 
-    def _on_lost(self, slot: Slot, event: Message) -> None:
-        if (trial := self._running.pop(slot, None)) is None:
-            return
+    def _after_loss(self, trial: TrialState, slot: Slot, event: Message) -> None:
         self._adopting.pop(trial, None)
         self._record("lost", trial.number, reason=event["reason"])
         if trial in self._cut_off:
@@ -220,7 +273,9 @@ class Driver:
             self._agenda.waiting.append(trial)
 
     def _end(self, trial: TrialState, event: Message) -> None:
-        kept = {key: event[key] for key in ("state", "error", "traceback", "returned", "model") if event.get(key)}
+        kept = {
+            key: event[key] for key in ("state", "error", "traceback", "returned", "model", "usage") if event.get(key)
+        }
         self._record("ended", trial.number, **kept)
         self._retention.note(trial)
         log.info(ending_line(trial, self._options.space.varying))

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence
 from typing import Any, Literal
 
 from pydantic import Field, ValidationInfo, field_validator
 
+from sparkml import resources
 from sparkml.errors import UsageError, did_you_mean
-from sparkml.options import Options
+from sparkml.options import Duration, Gpus, Options
+from sparkml.redaction import holds_secret
 from sparkml.search import samplers, schedulers
 from sparkml.search.space import Space
 from sparkml.tracking.store import check_uri
+from sparkml.training import bridge, recipe
 from sparkml.training.estimator_trainer import EstimatorTrainer
 from sparkml.training.keras_trainer import KerasTrainer
 
@@ -36,13 +38,16 @@ class TuneOptions(Options):
     start_points: list[dict[str, Any]] = Field(default_factory=list)
     perturb: list[str] | None = Field(None, validate_default=True)
     target: float | None = None
-    timeout: float | None = Field(None, gt=0)
+    timeout: Duration | None = None
     confirm: int = Field(0, ge=0)
     confirm_seeds: int = Field(3, ge=2)
     retry_failed: bool = False
     parallel: int | None = Field(None, ge=1)
-    gpus: float | None = Field(None, ge=0)
-    trial_timeout: float | None = Field(None, gt=0)
+    gpus: Gpus | None = None
+    workers: int = Field(1, ge=1, le=1024)
+    validation: Literal["inline", "sidecar"] = "inline"
+    validation_gpus: float = Field(0, ge=0, le=0.5)
+    trial_timeout: Duration | None = None
     trial_memory: int | None = None
     resume: Literal["auto", "force"] = "auto"
     overwrite: bool = False
@@ -66,7 +71,18 @@ class TuneOptions(Options):
             space = getattr(getattr(info.data.get("trainer"), "_function", None), "space", None)
         if space is None:
             raise UsageError("The option 'space' is required. Only the models in sparkml.models have a default one.")
-        return space if isinstance(space, Space) else Space(space)
+        space = space if isinstance(space, Space) else Space(space)
+        for name, dimension in space.dimensions.items():
+            try:
+                if holds_secret(repr(dimension)):
+                    raise UsageError(
+                        f"{name} holds a password, and params are logged. Pass it through the environment."
+                    )
+                for value in dimension.values if hasattr(info.data.get("trainer"), "_loop") else ():
+                    recipe.check_param(name, value)
+            except UsageError as error:
+                raise UsageError(str(error), (name,)) from None
+        return space
 
     @field_validator("sampler")
     @classmethod
@@ -123,23 +139,39 @@ class TuneOptions(Options):
             raise UsageError('confirm cannot rerun the trials of scheduler="pbt", whose params change as they train.')
         return count
 
-    @field_validator("gpus")
+    @field_validator("workers")
     @classmethod
-    def _check_gpus(cls, gpus: float | None) -> float | None:
-        if gpus and not (gpus.is_integer() or 0.01 <= gpus <= 0.5):
-            raise UsageError(f"gpus should be a whole number, or a share of one card from 0.01 to 0.5, but is {gpus}.")
-        return gpus
+    def _check_workers(cls, workers: int, info: ValidationInfo) -> int:
+        trainer = info.data.get("trainer")
+        if workers > 1 and getattr(trainer, "_input_fn", None):
+            raise UsageError("Several workers need equal parts of a dataset, which an input_fn cannot be cut into.")
+        if workers > 1 and isinstance(trainer, EstimatorTrainer) and not bridge.is_native():
+            raise UsageError(
+                "An Estimator trains on several workers only on the classic stack, with TensorFlow 2.15, since later "
+                "releases lack its coordinator. Install with constraints/classic.txt, or use KerasTrainer."
+            )
+        return workers
+
+    @field_validator("validation")
+    @classmethod
+    def _check_validation(cls, validation: str, info: ValidationInfo) -> str:
+        if validation == "sidecar" and not hasattr(info.data.get("trainer"), "_loop"):
+            raise UsageError('validation="sidecar" is for KerasTrainer and EstimatorTrainer.')
+        if validation == "sidecar" and info.data.get("scheduler") == "pbt":
+            raise UsageError('scheduler="pbt" needs each score at once, so it cannot go with validation="sidecar".')
+        return validation
+
+    @field_validator("validation_gpus")
+    @classmethod
+    def _check_validation_gpus(cls, share: float, info: ValidationInfo) -> float:
+        if share and (info.data.get("validation") != "sidecar" or (info.data.get("gpus") or 1) > 1):
+            raise UsageError('validation_gpus is for validation="sidecar", with at most one card for each worker.')
+        return share
 
     @field_validator("trial_memory", mode="before")
     @classmethod
     def _read_memory(cls, memory: Any) -> int | None:
-        if memory is None:
-            return None
-        found = re.fullmatch(r"(\d+(?:\.\d+)?)\s*([mg]?)(?:i?b)?", str(memory).strip().lower())
-        size = int(float(found[1]) * {"": 1, "m": 2**20, "g": 2**30}[found[2]]) if found else 0
-        if size < 2**24:
-            raise UsageError(f'trial_memory should be a size such as "512m" or "8g", but is {memory!r}.')
-        return size
+        return None if memory is None else resources.read_size(memory, "trial_memory", 2**24)
 
     @field_validator("tracking_uri", mode="before")
     @classmethod

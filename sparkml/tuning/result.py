@@ -7,10 +7,13 @@ import tempfile
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from sparkml import pages
 from sparkml.errors import SparkMLError
+from sparkml.reports import search_page
 from sparkml.search.confirmation import Confirmation, confirmation_of
 from sparkml.search.state import SearchState, TrialState, read_log
 from sparkml.storage import Location, PathLike, locate
+from sparkml.tracking import results
 from sparkml.tracking.store import read_link
 from sparkml.training import saved
 from sparkml.tuning.triage import why_no_result
@@ -31,8 +34,8 @@ class TrialResult:
             went on from another trial's checkpoint.
     """
 
-    def __init__(self, folder: Location, trial: TrialState) -> None:
-        self._folder, self._trial = folder, trial
+    def __init__(self, folder: Location, trial: TrialState, search_id: str) -> None:
+        self._folder, self._trial, self._search_id = folder, trial, search_id
         self.number, self.state, self.error, self.score = trial.number, trial.state, trial.error, trial.score
         self.params, self.metrics = copy.deepcopy(trial.params), trial.metrics
         self.seed = trial.seed
@@ -59,6 +62,13 @@ class TrialResult:
 
         Loading can run code that was saved with the model, so load only from folders that you trust.
         """
+        with tempfile.TemporaryDirectory(prefix="sparkml-model-") as scratch:
+            return saved.load(self._model_folder().fetch(Path(scratch)))
+
+    def _run(self, tracking_uri: str | None) -> results.RunPlace | None:
+        return results.place_of_trial(self._folder, self._search_id, self.number, tracking_uri)
+
+    def _model_folder(self) -> Location:
         stored = self._trial.model or self._trial.checkpoints.get(self._trial.best_checkpoint_epoch() or 0)
         if not stored or not (self._folder / stored / saved.CARD).exists():
             own = f" Its own checkpoint is in {self.checkpoint}." if self.checkpoint else ""
@@ -66,8 +76,7 @@ class TrialResult:
                 f"{self._trial.name} saved no model. KerasTrainer, EstimatorTrainer and trial.callback() save one "
                 f"when a trial ends well; its log says if that failed.{own}"
             )
-        with tempfile.TemporaryDirectory(prefix="sparkml-model-") as scratch:
-            return saved.load((self._folder / stored).fetch(Path(scratch)))
+        return self._folder / stored
 
 
 class SearchResult:
@@ -88,6 +97,15 @@ class SearchResult:
         best = f", best={self.best}" if self._state.ranked() else ""
         return f"SearchResult({self.path!r}, trials={self._state.counts()}{best})"
 
+    def _repr_html_(self) -> str:
+        return pages.framed(search_page.report(self._folder, self._state))
+
+    def to_optuna(self) -> Any:
+        """A study in memory, with the same numbers. Stopped trials are PRUNED, and all that cannot be best are FAIL."""
+        from sparkml.search.study import as_study
+
+        return as_study(self._state)
+
     @property
     def path(self) -> str:
         return str(self._folder)
@@ -97,7 +115,7 @@ class SearchResult:
         ranked = self._state.ranked()
         if not ranked:
             raise SparkMLError(why_no_result(self._state))
-        return TrialResult(self._folder, ranked[0])
+        return TrialResult(self._folder, ranked[0], self._state.id)
 
     @property
     def confirmation(self) -> Confirmation | None:
@@ -107,7 +125,7 @@ class SearchResult:
     def trial(self, number: int) -> TrialResult:
         if not 0 <= number < len(self._state.trials):
             raise SparkMLError(f"{self.path} has no trial {number}. It has {len(self._state.trials)}, numbered from 0.")
-        return TrialResult(self._folder, self._state.trials[number])
+        return TrialResult(self._folder, self._state.trials[number], self._state.id)
 
     @property
     def trials(self) -> pd.DataFrame:

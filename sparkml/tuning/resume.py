@@ -27,7 +27,7 @@ def goes_on(old: SearchState, settings: dict[str, Any], force: bool, folder: Loc
     before = old.settings["captured"]
     if changed := [name for name, value in settings["captured"].items() if before.get(name, value) != value]:
         log.warning(f"The trainer uses variables whose values differ from last time: {', '.join(changed)}.")
-    if old.settings["epochs"] != settings["epochs"]:
+    if old.settings["epochs"] != settings["epochs"] and not trials_to_extend(old, settings):
         log.warning(f"epochs was {old.settings['epochs']}. Trials that have ended are not trained further.")
     return True
 
@@ -71,3 +71,12 @@ def trials_to_retry(old: SearchState, settings: dict[str, Any]) -> list[TrialSta
             )
         return [trial for trial in failed if trial not in hungry]
     return failed
+
+
+def trials_to_extend(old: SearchState, settings: dict[str, Any]) -> list[TrialState]:
+    """A search's only trial has no others to be compared with, so it trains on from its last checkpoint."""
+    if not settings["trials"] == len(old.trials) == 1:
+        return []
+    trial, is_longer = old.trials[0], settings["epochs"] > old.settings["epochs"]
+    was_cut_off = trial.state == "stopped" and not trial.told_to_stop and trial.epochs < settings["epochs"]
+    return [trial] if trial.is_usable and trial.checkpoints and (is_longer or was_cut_off) else []

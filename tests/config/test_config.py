@@ -37,7 +37,7 @@ def test_sections_become_the_verbs_arguments():
 
 @pytest.mark.parametrize("path", sorted((PROJECT / "conf").glob("*.yaml")), ids=lambda path: path.name)
 def test_the_shipped_configs_are_valid(path):
-    assert list(Config(path).sections) == ["prepare", "tune"]
+    assert list(Config(path).sections)[:2] == ["prepare", "tune"]
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"])

@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from sparkml.redaction import without_secrets
 from sparkml.tracking import store
 from sparkml.tracking.runs import clean_key
 from tests.helpers import mlflow_runs, search
@@ -23,7 +24,7 @@ def test_the_store_is_the_given_one_then_mlflows_then_one_here(monkeypatch, tmp_
     assert store.choose_uri(None) == tracking_uri
     monkeypatch.delenv("MLFLOW_TRACKING_URI")
     assert store.choose_uri(None) == f"sqlite:///{tmp_path}/mlflow.db"
-    assert store.without_secrets("postgresql://me:p@ss@db/x") == "postgresql://***@db/x"
+    assert without_secrets("postgresql://me:p@ss@db/x") == "postgresql://***@db/x"
 
 
 @pytest.mark.slow
@@ -34,7 +35,7 @@ def test_a_search_is_one_parent_with_a_child_for_each_trial(shapes):
             trial.report({"loss": trial.params["x"] / epoch, "top@5": epoch})
 
     space = {"x": [6, 3], "long": "y" * 7000, "none": None}
-    result = search(train, shapes, space=space, sampler="grid", epochs=3, experiment="it's mine")
+    result = search(train, shapes, space=space, sampler="grid", epochs=3, experiment="it's mine", tracking_uri=None)
     client, parent, children = mlflow_runs(result)
     assert client.get_experiment(parent.info.experiment_id).name == "it's mine"
     assert sorted(children) == ["trial-000", "trial-001"]
@@ -42,7 +43,9 @@ def test_a_search_is_one_parent_with_a_child_for_each_trial(shapes):
     assert (child.data.params["x"], child.data.params["none"], child.info.status) == ("6", "None", "FINISHED")
     history = client.get_metric_history(child.info.run_id, "loss")
     assert sorted((point.step, point.value) for point in history) == [(1, 6), (2, 3), (3, 2)]
-    assert child.data.metrics == {"loss": 2, "best_loss": 2, clean_key("top@5"): 3}
+    assert child.data.metrics["system/peak_memory_megabytes"] > 10
+    own = {name: value for name, value in child.data.metrics.items() if not name.startswith("system/")}
+    assert own == {"loss": 2, "best_loss": 2, clean_key("top@5"): 3}
     files = Path(client.download_artifacts(child.info.run_id, ""))
     assert (files / "trial.log").read_text() == "hello from 0\n"
     assert json.loads((files / "params.json").read_text())["long"] == space["long"]

@@ -53,7 +53,7 @@ def mayhem(spark, tmp_path_factory):
         return None if fault in ("silent", "nan", "inf") else 1.0
 
     options = {"trial_timeout": 6, "trial_memory": "600m", "parallel": 1, "sampler": "grid", "trials": len(FAULTS)}
-    result = search(train, output=folder / "run", space={"fault": list(FAULTS)}, **options)
+    result = search(train, output=folder / "run", space={"fault": list(FAULTS)}, tracking_uri=None, **options)
     return result, {fault: result.trial(number) for number, fault in enumerate(FAULTS)}, folder
 
 
@@ -116,7 +116,7 @@ def test_a_broken_trainer_stops_the_search_with_one_traceback_and_the_mended_one
         return trial.params["learning_rate"]
 
     with pytest.raises(SparkMLError, match="first 4 trials all failed in the same way") as raised:
-        search(train, trials=200)
+        search(train, trials=200, tracking_uri=None)
     assert str(raised.value).count("Traceback") == 1
     assert 'return trial.params["learning_rate"]' in str(raised.value)
     stopped = sparkml.open_search("run")

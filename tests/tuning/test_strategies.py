@@ -62,7 +62,15 @@ def test_a_weak_trial_takes_a_strong_ones_checkpoint_and_perturbs_its_params():
     space = {"rate": sparkml.uniform(0, 1), "width": [1, 2]}
     points = [{"rate": rate / 100} for rate in (50, *range(1, 8))]
     result = search(
-        train, space=space, start_points=points, scheduler="pbt", metric="total", mode="max", trials=8, parallel=1
+        train,
+        space=space,
+        start_points=points,
+        scheduler="pbt",
+        metric="total",
+        mode="max",
+        trials=8,
+        parallel=1,
+        tracking_uri=None,
     )
     assert result.trials[["state", "epochs"]].values.tolist() == [["complete", 10]] * 8
     first = result.trial(1).adoptions[0]
@@ -108,7 +116,7 @@ def test_the_last_round_tells_a_real_lead_from_a_lucky_one(tmp_path):
     assert real.confirmation.ahead and len(real.trials) == 2
     assert real.confirmation.table[["number", "mean", "seeds"]].round(1).values.tolist() == [[0, 1, 3], [1, 2, 3]]
     assert real.confirmation.table["std"].min() > 0
-    lucky = search(train, trials=3, **options)
+    lucky = search(train, trials=3, tracking_uri=os.environ["MLFLOW_TRACKING_URI"], **options)
     assert (lucky.best.number, lucky.confirmation.ahead) == (2, False)
     assert "trial-002 is behind trial-000" in lucky.confirmation.verdict
     assert len(mlflow_runs(lucky)[2]) == 3 + 9
@@ -129,10 +137,10 @@ def test_failed_trials_can_be_retried_but_not_unchanged_after_running_out_of_mem
 
     assert search(train, trials=3).trials["state"].tolist() == ["complete", "failed", "failed"]
     put("mended", "")
-    table = search(train, trials=3, retry_failed=True).trials
+    table = search(train, trials=3, retry_failed=True, tracking_uri=os.environ["MLFLOW_TRACKING_URI"]).trials
     assert table[["state", "attempts"]].values.tolist() == [["complete", 1], ["complete", 2], ["failed", 1]]
     assert "Not retrying trial-002" in said.text
-    result = search(train, trials=3, retry_failed=True, parallel=1)
+    result = search(train, trials=3, retry_failed=True, parallel=1, tracking_uri=None)
     assert result.trials["error"].isna().all()
     assert {(child.info.status, "sparkml.error" in child.data.tags) for child in mlflow_runs(result)[2].values()} == {
         ("FINISHED", False)

@@ -230,7 +230,7 @@ def test_an_estimator_goes_on_from_its_checkpoint_with_its_optimizer(spark, tmp_
                 psutil.Process().parent().parent().kill()
                 time.sleep(600)
         weight = v1.get_variable("weight", initializer=0.0)
-        step = v1.train.MomentumOptimizer(1.0, 1.0).minimize(weight * 1, v1.train.get_global_step())
+        step = v1.train.MomentumOptimizer(1.0, 1.0).minimize(weight * features["x"][0], v1.train.get_global_step())
         return tf.estimator.EstimatorSpec(mode, {"y": features["x"] * weight}, weight * 1, step)
 
     result = search(sparkml.EstimatorTrainer(model_fn, input_fn=input_fn), metric="val_loss", trials=1, epochs=4)

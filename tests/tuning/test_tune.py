@@ -60,9 +60,9 @@ def test_the_same_call_resumes_a_larger_one_extends_and_a_changed_one_is_refused
     def train(trial):
         return {"loss": trial.params["x"], "other": 1}
 
-    first = search(train, sampler="tpe")
+    first = search(train, sampler="tpe", tracking_uri=None)
     assert search(train, sampler="tpe").trials.equals(first.trials)
-    longer = search(train, sampler="tpe", trials=5)
+    longer = search(train, sampler="tpe", trials=5, tracking_uri=None)
     assert longer.trials["params.x"].nunique() == 5
     assert longer.trials[:2].equals(first.trials) and longer.run_id == first.run_id
 

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import io
 from collections import Counter
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any
 from urllib.parse import unquote
 
@@ -47,6 +49,7 @@ def bytes_column(sample: pa.Table, options: PrepareOptions, where: str) -> str |
         return any(isinstance(value, dict) or (value and image_format(value)) for value in sample[name].to_pylist())
 
     found = list(filter(has_images, holders))
+    found = found or [name for name in holders if any(map(_from_npy, sample[name].to_pylist()))]
     known = columns.likeliest(found or holders, _BYTES_NAMES)
     if len(found) > 1 and len(known) != 1:
         raise columns.ask(where, "images", names, "image_column", found[0])
@@ -78,9 +81,24 @@ def spool_rows(batches: Iterable[pa.RecordBatch], column: str, temporary: Locati
     return items
 
 
+def _from_npy(value: bytes | None) -> bytes | None:
+    """An image as Petastorm's NdarrayCodec stores it."""
+    if value and value.startswith(b"\x93NUMPY"):
+        with suppress(ValueError, EOFError):
+            pixels = np.load(io.BytesIO(value), allow_pickle=False)
+            if (
+                pixels.dtype == np.uint8
+                and pixels.size
+                and pixels.ndim in (2, 3)
+                and np.atleast_3d(pixels).shape[2] <= 4
+            ):
+                return wrap_pixels(np.atleast_3d(pixels))
+    return None
+
+
 def _content(value: Any) -> bytes | None:
     if not isinstance(value, dict):
-        return value
+        return _from_npy(value) or value
     if "nChannels" not in value:
         return value["bytes"]
     if value["height"] < 1:  # how Spark marks a file that it could not decode

@@ -12,6 +12,7 @@ import numpy as np
 import pyarrow as pa
 from PIL import Image
 
+from sparkml.cluster.session import to_arrow
 from sparkml.errors import SparkMLError, UsageError
 from sparkml.preprocess.images import BadImage, to_8_bits, wrap_pixels
 from sparkml.preprocess.items import Listing
@@ -39,10 +40,12 @@ def read(source: Any, options: PrepareOptions, workspace: Workspace) -> Listing:
 def _from_spark(frame: Any, options: PrepareOptions, workspace: Workspace) -> Listing:
     where, folder, temporary = "the DataFrame", workspace.new_folder(), workspace.temporary
     session = workspace.session  # first, since it tells Spark which Python to use
-    sample = workspace.finish("Reading the DataFrame", session.start_action(frame.limit(8).toArrow, "sparkml: sample"))
+    sample = workspace.finish(
+        "Reading the DataFrame", session.start_action(lambda: to_arrow(frame.limit(8)), "sparkml: sample")
+    )
     column = embedded.bytes_column(sample, options, where)
 
-    def task(batches: Iterator[pa.RecordBatch]) -> str | None:
+    def task(batches: Iterator[pa.RecordBatch]) -> bytes | None:
         if column:
             table = embedded.spool_rows(batches, column, temporary)
         else:
@@ -51,10 +54,10 @@ def _from_spark(frame: Any, options: PrepareOptions, workspace: Workspace) -> Li
             return None
         name = uuid.uuid4().hex
         write_table(folder / name, table)
-        return name
+        return name.encode()
 
     job = session.start_on_rows(frame, task, "sparkml: read the DataFrame")
-    parts = [read_table(folder / name) for name in workspace.finish("Reading the DataFrame", job)]
+    parts = [read_table(folder / name.decode()) for name in workspace.finish("Reading the DataFrame", job)]
     if column or not parts:
         return embedded.from_rows(parts, options, where)
     return tables.from_paths(pa.concat_tables(parts), where, None, options, workspace)

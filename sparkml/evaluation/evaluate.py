@@ -1,0 +1,217 @@
+"""The `evaluate` verb."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
+from typing import Any
+
+import pyarrow as pa
+
+from sparkml.cluster.parcel import pack
+from sparkml.cluster.session import Session
+from sparkml.errors import SparkMLError, UsageError, some
+from sparkml.evaluation import frames
+from sparkml.evaluation.frames import Predicted, is_frame
+from sparkml.evaluation.gates import require_metrics
+from sparkml.evaluation.inference import PLACE, Inference
+from sparkml.evaluation.inputs import Shards, dataset_in
+from sparkml.evaluation.models import Model, find_model
+from sparkml.evaluation.options import EvaluateOptions
+from sparkml.evaluation.problems import Classes
+from sparkml.evaluation.result import Evaluation
+from sparkml.evaluation.sheets import write_sheet
+from sparkml.evaluation.slicing import Slicer, column_named
+from sparkml.evaluation.tally import BASELINE, GROUP, GROUPS, Tally
+from sparkml.messages import log, plural
+from sparkml.preprocess.options import PrepareOptions
+from sparkml.storage import Location, PathLike, locate, require_vacant, stopping_plainly
+from sparkml.tracking import results, store
+from sparkml.tracking.runs import clean_key
+
+_REPORT, _METRICS = "evaluation.html", "metrics.csv"
+_MOST_TASKS = 32  # each sends the driver sums for every slice
+
+
+def evaluate(
+    model: Any,
+    data: Any = None,
+    *,
+    split: str | None = "test",
+    slices: Sequence[Any] | None = None,
+    baseline: Any = None,
+    gates: Mapping[str, Mapping[str, float]] | None = None,
+    metrics: Mapping[str, Callable[[Any], Any]] | None = None,
+    top_k: int | Sequence[int] = (3, 5),
+    output: PathLike | None = None,
+    register_as: str | None = None,
+    label_column: str | None = None,
+    prediction_column: str | None = None,
+    probability_column: str | None = None,
+    label_kind: str | None = None,
+    classes: Sequence[Any] | None = None,
+    images: PathLike | None = None,
+    image_column: str | None = None,
+    batch_size: int | None = None,
+    parallel: int | None = None,
+    gpus: float | None = None,
+    tracking_uri: str | None = None,
+    spark: Any = None,
+) -> Evaluation:
+    """Scores a model on labelled images, overall and slice by slice, with a 95% interval for every value.
+
+    In place of `model` and `data`, it takes a Spark or pandas DataFrame of any system's predictions.
+    docs/evaluate.md describes the options.
+    """
+    options = EvaluateOptions.among(locals())
+    folder = None if output is None else locate(output)
+    if folder:
+        require_vacant(folder, {_REPORT, _METRICS}, "an evaluation")
+    model, data = (data, None) if model is None else (model, data)
+    if is_frame(model):
+        if data is not None or register_as or not (baseline is None or is_frame(baseline)):
+            raise UsageError(
+                "Predictions come alone: with no data, no register_as, and only predictions as a baseline."
+            )
+        evaluation, found = _of_predictions(model, options, spark), None
+    elif data is None:
+        raise UsageError("evaluate needs labelled images. Pass a dataset, or any source that prepare takes.", ("data",))
+    else:
+        found = find_model(model, tracking_uri)
+        evaluation = _of_model(found, data, options, folder, spark)
+    if folder:
+        with stopping_plainly(folder, "Run it again."):
+            (folder / _REPORT).write(evaluation._report)
+            write_sheet(folder / _METRICS, [pa.Table.from_pandas(evaluation.metrics)])
+        log.info(f"The report is {folder / _REPORT}.")
+    if found:
+        _publish(evaluation, found, options)
+    return evaluation
+
+
+def _of_predictions(frame: Any, options: EvaluateOptions, spark: Any) -> Evaluation:
+    session = Session(frame.sparkSession if hasattr(frame, "mapInArrow") else spark)
+    sides = {"": frames.of_user(frame, options, session)}
+    if options.baseline is not None:
+        alike = options.model_copy(update={"label_kind": sides[""].kind})
+        if not options.classes and not hasattr(options.baseline, "mapInArrow"):
+            alike = alike.model_copy(update={"classes": sides[""].scored or None})
+        sides[BASELINE] = frames.of_user(options.baseline, alike, session, is_baseline=True)
+    return Evaluation(
+        "Evaluation of predictions", _tally(sides, options, session, None), options.gates, [*options.metrics], None
+    )
+
+
+def _of_model(model: Model, data: Any, options: EvaluateOptions, near: Location | None, spark: Any) -> Evaluation:
+    kind, dataset = model.card["label_kind"], dataset_in(data)
+    if dataset and dataset.label_kind != kind:
+        raise SparkMLError(
+            f"The model's labels are of the kind {kind}, and those of {dataset.path} are {dataset.label_kind}."
+        )
+    models = {"": model}
+    if options.baseline is not None and not is_frame(options.baseline):
+        models[BASELINE] = find_model(options.baseline, options.tracking_uri)
+    label_column = options.label_column and [options.label_column]
+    reading = {"images": options.images, "image_column": options.image_column, "label_column": label_column}
+    with ExitStack() as stack:
+        inference = Inference(model, data, PrepareOptions.check(reading | {"label_kind": kind}), options, near, spark)
+        stack.callback(inference.clear)
+        known = inference.inputs.manifest.classes if isinstance(inference.inputs, Shards) else None
+        if "label" not in (empty := inference.empty_frame(model)).columns:
+            raise SparkMLError("The source has no labels to score against. Use predict, or name label_column.")
+        _slicer(empty, options)  # a slip in the slices or the gates should not wait for the model to run
+        _check_metrics(
+            frames.problems_of(empty, {"": Predicted(empty, kind, model.card["classes"])}, options.top_k, known or []),
+            options,
+            known is None,
+        )
+        sides = {}
+        for prefix, each in models.items():
+            predictions = inference.run(each)
+            sides[prefix] = frames.of_model(predictions.frame(), each.card, predictions.have_probabilities())
+        if is_frame(options.baseline):
+            alike = options.model_copy(update={"label_kind": kind})
+            sides[BASELINE], known = frames.of_user(options.baseline, alike, inference.session, is_baseline=True), None
+        tally = _tally(sides, options, inference.session, known)
+        title = f"Evaluation of {model.name}" + (f" on {options.split}" if dataset and options.split else "")
+        return Evaluation(title, tally, options.gates, [*options.metrics], inference.inputs)
+
+
+def _slicer(frame: Any, options: EvaluateOptions) -> Slicer:
+    slicer = Slicer(frame)
+    for each in options.slices:
+        try:
+            slicer.add(each)
+        except UsageError as error:
+            raise UsageError(str(error), ("slices",)) from None
+    return slicer
+
+
+def _check_metrics(problems: dict[str, Any], options: EvaluateOptions, more_classes: bool = False) -> None:
+    names = problems[""].names
+    if taken := set(options.metrics) & set(names):
+        raise UsageError(f"sparkml has a metric of its own named {some(sorted(taken))}. Rename yours.", ("metrics",))
+    unsure = [metric for metric in options.gates if more_classes and metric.endswith("]")]
+    require_metrics(options.gates, [*names, *options.metrics, *unsure])
+
+
+def _tally(sides: dict[str, Predicted], options: EvaluateOptions, session: Session, known: list[str] | None) -> Tally:
+    from pyspark.sql import functions as F
+
+    frame = sides[""].frame
+    if BASELINE in sides:
+        frame = frames.paired(sides[""], sides[BASELINE], PLACE if PLACE in sides[BASELINE].frame.columns else "id")
+    slicer = _slicer(frame, options)
+    problems = frames.problems_of(frame, sides, options.top_k, known)
+    _check_metrics(problems, options)
+    ours = [
+        name
+        for name in frame.columns
+        if name in ("id", "label", "prediction", "probabilities", PLACE) or name.startswith(BASELINE)
+    ]
+    slicer.add_unasked({*ours, "error"} - {"label"})
+    identity = column_named("id") if "id" in frame.columns else F.monotonically_increasing_id()
+    columns = [
+        *map(column_named, frame.columns if options.metrics else ours),
+        *(column.alias(name) for name, column in slicer.columns.items()),
+        F.pmod(F.xxhash64(identity), F.lit(GROUPS)).cast("tinyint").alias(GROUP),
+    ]
+    tally = Tally(problems, slicer.slicings, pack(options.metrics, "metrics") if options.metrics else None)
+    tasks = min(_MOST_TASKS, session.tasks_at_once() if session.is_local else _MOST_TASKS)
+    outcomes = session.start_on_rows(
+        frame.select(columns).coalesce(tasks), tally.of_partition, "sparkml: evaluate"
+    ).outcome()
+    while outcomes:
+        tally.merge(outcomes.pop())
+    if not tally.sums:
+        raise SparkMLError(f"Of {plural(tally.skipped, 'record')}, none has both a label and a prediction.")
+    _tell(tally)
+    return tally
+
+
+def _tell(tally: Tally) -> None:
+    if tally.skipped:
+        log.warning(f"Left out {plural(tally.skipped, 'record')} with no label or no prediction, such as bad images.")
+    problem = tally.problems[""]
+    if isinstance(problem, Classes) and problem.scored and (unknown := problem.classes[len(problem.scored) :]):
+        log.warning(f"The model does not know these classes, so it is wrong on each of their records: {some(unknown)}.")
+    for index, sums in tally.sums.items():
+        if sums and tally.slicings[index].is_asked:
+            if not sums.names:
+                log.warning(f"No record is in the slice {tally.slicings[index].title}.")
+            elif not sums.is_detailed(problem):
+                log.warning(f"{tally.slicings[index].title} has too many slices for AUCs and metrics by class.")
+
+
+def _publish(evaluation: Evaluation, model: Model, options: EvaluateOptions) -> None:
+    split = clean_key(options.split or "all")
+    if model.run:
+        values = {f"{split}_{row.metric}": row.value for row in evaluation._overall.itertuples()}
+        tags = {f"sparkml.gates.{split}": "passed" if evaluation.passed else "failed"} if options.gates else {}
+        results.attach(model.run, values, {f"evaluation-{split}.html": evaluation._report}, tags)
+    if options.register_as and not evaluation.passed:
+        log.warning(f"A gate failed, so the model was not registered as {options.register_as!r}.")
+    elif options.register_as:
+        place = model.run or results.RunPlace(store.choose_uri(options.tracking_uri), name=options.register_as)
+        evaluation.model_uri = results.register(place, model.folder, options.register_as)
+        log.info(f"Registered {evaluation.model_uri}.")

@@ -1,0 +1,60 @@
+"""Floors and ceilings that a model has to keep to."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import pandas as pd
+
+from sparkml.errors import UsageError, did_you_mean
+from sparkml.evaluation.slicing import OVERALL
+
+Gates = dict[str, dict[str, float]]
+KEYS = tuple(f"{scope}{side}{what}" for what in ("", "_change") for scope in ("", "slice_") for side in ("min", "max"))
+
+
+def check_gates(given: Any) -> Gates:
+    example = "gates should be like {'accuracy': {'min': 0.9}}"
+    if not isinstance(given, Mapping):
+        raise UsageError(f"{example}, but is {given!r}.")
+    for metric, limits in given.items():
+        if not isinstance(limits, Mapping) or not limits:
+            raise UsageError(f"{example}, but {metric} has {limits!r}.", (metric,))
+        for key, limit in limits.items():
+            if key not in KEYS:
+                raise UsageError(f"A gate has no {key!r}. {did_you_mean(key, KEYS)}", (metric, key))
+            if isinstance(limit, bool) or not isinstance(limit, int | float) or math.isnan(limit):
+                raise UsageError(f"The {key} of {metric} should be a number, but is {limit!r}.", (metric, key))
+    return {metric: dict(limits) for metric, limits in given.items()}
+
+
+def require_metrics(gates: Gates, known: Collection[str]) -> None:
+    for metric in gates.keys() - set(known):
+        hint = did_you_mean(metric, known, "The metrics are")
+        raise UsageError(f"There is no metric {metric!r} to gate on. {hint}", ("gates", metric))
+
+
+def judge(gates: Gates, metrics: pd.DataFrame) -> pd.DataFrame:
+    """A row for each gate and each slice that it covers. A gate that finds no value to judge has failed."""
+    rows = []
+    for metric, limits in gates.items():
+        for key, limit in limits.items():
+            found = metrics[(metrics["metric"] == metric) & ((metrics["slice"] != OVERALL) == key.startswith("slice_"))]
+            values = found.set_index("slice")["change" if key.endswith("_change") else "value"].dropna()
+            for name, value in list(values.items()) or [
+                ("any slice" if key.startswith("slice_") else OVERALL, math.nan)
+            ]:
+                gap = round(value - limit, 12)  # so that 0.6 holds against 0.6, however it was summed
+                rows.append((name, metric, key, limit, value, gap >= 0 if "min" in key else gap <= 0))
+    return pd.DataFrame(rows, columns=["slice", "metric", "gate", "limit", "value", "passed"]).astype({"passed": bool})
+
+
+def failures(judged: pd.DataFrame) -> list[str]:
+    lines = []
+    for row in judged[~judged["passed"]].itertuples():
+        what = f"{'the change in ' * row.gate.endswith('_change')}{row.metric} on {row.slice}"
+        found = "is undefined" if math.isnan(row.value) else f"is {row.value:.4g}"
+        lines.append(f"{what} {found}, and should be at {'least' if 'min' in row.gate else 'most'} {row.limit:g}")
+    return lines

@@ -1,0 +1,187 @@
+"""Runs a model over chunks of images on Spark. The results are Arrow files, which last until this process ends."""
+
+from __future__ import annotations
+
+import atexit
+import tempfile
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+from pydantic import Field
+
+from sparkml.cluster import checks
+from sparkml.cluster.child import run_in_child
+from sparkml.cluster.layout import Layout, plan_layout
+from sparkml.cluster.seat import take_seat
+from sparkml.cluster.session import Session, find_session
+from sparkml.errors import SparkMLError
+from sparkml.evaluation.inputs import Files, Shards, dataset_in
+from sparkml.evaluation.models import Model
+from sparkml.messages import log, quietly
+from sparkml.options import Gpus, Options
+from sparkml.preprocess.options import PrepareOptions
+from sparkml.preprocess.workspace import Workspace, read_table, write_table
+from sparkml.reports.progress import counting
+from sparkml.serving import Predictor
+from sparkml.storage import Location
+from sparkml.training import frameworks
+
+PLACE = "sparkml:place"  # of a row among the chunks: the chunk's index times 2**32, plus the row's
+ANSWERS = ("prediction", "probabilities", "error")
+_WORTH_A_SLOT = 2000  # images; fewer are done before a second TensorFlow has loaded
+
+
+class InferenceOptions(Options):
+    split: str | None = None
+    images: Any = None
+    image_column: str | None = None
+    batch_size: int | None = Field(None, ge=1)
+    parallel: int | None = Field(None, ge=1)
+    gpus: Gpus | None = None
+    tracking_uri: str | None = None
+
+
+def _joined(rows: pa.Table, answers: dict[str, Any], label_kind: str, chunk: int) -> pa.Table:
+    kind = {"class": pa.string(), "number": pa.float64()}.get(label_kind, pa.list_(pa.string()))
+    kinds = zip(ANSWERS, (kind, pa.list_(pa.float64()), pa.string()), strict=True)
+    columns = {"id": rows["id"], **{name: pa.array(answers[name], each) for name, each in kinds}}
+    for name in rows.column_names[1:]:
+        columns[f"source_{name}" if name in ANSWERS else name] = rows[name].cast(for_spark(rows[name].type))
+    return pa.table(columns | {PLACE: pa.array(range(chunk << 32, (chunk << 32) + len(rows)), pa.int64())})
+
+
+@dataclass(frozen=True)
+class _Work:
+    model: Location
+    label_kind: str
+    inputs: Shards | Files
+    results: Location
+    batch_size: int | None
+
+    def in_slot(self, layout: Layout, tasks: int, number: int) -> str:
+        environment = take_seat(layout, number).environment | {"TF_USE_LEGACY_KERAS": "0"}
+        done = set(self.results.names())  # by an earlier attempt of this task
+        chunks = [index for index in range(number, len(self.inputs.sizes), tasks) if str(index) not in done]
+        return run_in_child(partial(self._in_child, chunks), environment, "Prediction") if chunks else ""
+
+    def _in_child(self, chunks: list[int]) -> str:
+        try:
+            frameworks.configure(0)
+            predictor = Predictor(self.model.fetch(Path(tempfile.mkdtemp())), self.batch_size)
+        except frameworks.GpuUnseen as error:
+            raise SparkMLError(str(error)) from None
+
+        def load(index: int) -> tuple[pa.Table, list[Any]]:
+            table, pictures = self.inputs.read(index, predictor)
+            return table, list(pictures)
+
+        with ThreadPoolExecutor(1) as reader:  # the next chunk is decoded while the model runs
+            coming = reader.submit(load, chunks[0])
+            for at, index in enumerate(chunks, 1):
+                table, pictures = coming.result()
+                if at < len(chunks):
+                    coming = reader.submit(load, chunks[at])
+                write_table(
+                    self.results / str(index), _joined(table, predictor.predict_all(pictures), self.label_kind, index)
+                )
+        return ""
+
+
+@dataclass(frozen=True)
+class Predictions:
+    session: Session
+    folder: Location
+    inputs: Shards | Files
+
+    def tables(self) -> Iterator[pa.Table]:
+        return (read_table(self.folder / str(index)) for index in range(len(self.inputs.sizes)))
+
+    def have_probabilities(self) -> bool:
+        answered = (table for table in self.tables() if table["error"].null_count)
+        return (table := next(answered, None)) is not None and table["probabilities"].null_count < len(table)
+
+    def frame(self) -> Any:
+        from pyspark.sql.pandas.types import from_arrow_schema
+
+        folder, count = self.folder, len(self.inputs.sizes)
+        schema = next(self.tables()).schema
+
+        def task(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+            for index in (index for batch in batches for index in batch.column(0).to_pylist()):
+                yield from read_table(folder / str(index)).to_batches()
+
+        tasks = min(count, max(self.session.tasks_at_once(), count // 16))
+        return self.session.map(self.session.spark.range(0, count, 1, tasks), task, from_arrow_schema(schema))
+
+
+def for_spark(kind: pa.DataType) -> pa.DataType:
+    if pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind):
+        return pa.list_(for_spark(kind.value_type))
+    if pa.types.is_dictionary(kind):
+        return for_spark(kind.value_type)
+    if pa.types.is_timestamp(kind):
+        return pa.timestamp("us", kind.tz)
+    if pa.types.is_unsigned_integer(kind):
+        return pa.int64()
+    plain = {
+        pa.null(): pa.string(),
+        pa.large_string(): pa.string(),
+        pa.large_binary(): pa.binary(),
+        pa.float16(): pa.float32(),
+    }
+    return plain.get(kind, kind)
+
+
+class Inference:
+    """One source, listed once, for any number of models."""
+
+    def __init__(
+        self,
+        model: Model,
+        source: Any,
+        reading: PrepareOptions,
+        options: InferenceOptions,
+        near: Location | None,
+        spark: Any,
+    ) -> None:
+        """On a cluster, working files go in `near`, or else beside the model's search or the dataset."""
+        data, self._options = dataset_in(source), options
+        shards = data and Shards.of(data, options.split, model.card)
+        self.session = Session(find_session(source.sparkSession if hasattr(source, "mapInArrow") else spark))
+        self._scratch = checks.scratch_folder(self.session, near, model.search, data._folder if data else None)
+        atexit.register(self.clear)
+        self._workspace = Workspace(self._scratch, self.session.spark)
+        self.inputs: Shards | Files = shards or Files.of(source, options.split, reading, self._workspace)
+
+    def clear(self) -> None:
+        with suppress(OSError):
+            self._scratch.delete()
+
+    def empty_frame(self, model: Model) -> Any:
+        """With the columns that the predictions will have."""
+        from pyspark.sql.pandas.types import from_arrow_schema
+
+        table = _joined(self.inputs.no_rows(), dict.fromkeys(ANSWERS, ()), model.card["label_kind"], 0)
+        return self.session.spark.createDataFrame([], from_arrow_schema(table.schema))
+
+    def run(self, model: Model) -> Predictions:
+        session, sizes, options = self._workspace.session, self.inputs.sizes, self._options
+        useful = min(len(sizes), options.parallel or -(-sum(sizes) // _WORTH_A_SLOT))
+        with quietly():
+            layout = plan_layout(session, options.parallel, options.gpus, useful)
+        checks.require_memory_for_tensorflow(session, layout.gpus)
+        log.info(f"Running {model.name} on {sum(sizes):,} images, on {'GPUs' if layout.gpus else 'CPUs'}.")
+        folder, stored = self._workspace.new_folder(), model.folder
+        if not session.is_local:  # the executors may not reach the original
+            model.folder.copy_to(stored := folder / "model")
+        work = _Work(stored, model.card["label_kind"], self.inputs, folder / "results", options.batch_size)
+        job = session.start(partial(work.in_slot, layout, layout.slots), layout.slots, "sparkml: predict", layout.gpus)
+        with counting("Predicting", sum(sizes)) as show:
+            job.outcome(lambda: show(sum(sizes[int(name)] for name in work.results.names() if name.isdigit())))
+        return Predictions(session, work.results, self.inputs)

@@ -1,0 +1,142 @@
+"""The images to predict on, in chunks that any task can read: a dataset's shards, or a source of `prepare`'s."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from sparkml.dataset import arrays, manifest, pixels
+from sparkml.dataset.dataset import Dataset, as_dataset
+from sparkml.dataset.manifest import Manifest, Shard
+from sparkml.errors import SparkMLError, did_you_mean
+from sparkml.messages import log
+from sparkml.preprocess import images
+from sparkml.preprocess.images import BadImage, Geometry
+from sparkml.preprocess.items import EXTRA, Reader
+from sparkml.preprocess.options import PrepareOptions, split_name
+from sparkml.preprocess.sources import open_source
+from sparkml.preprocess.workspace import Workspace, read_table, write_table
+from sparkml.serving import Pixels, Predictor
+from sparkml.storage import Location, locate
+from sparkml.tfrecord.example import Example
+from sparkml.tfrecord.files import read_examples
+from sparkml.tfrecord.frames import decode_batch
+from sparkml.tfrecord.framing import read_records
+
+
+def dataset_in(source: Any) -> Dataset | None:
+    is_path = isinstance(source, str | os.PathLike)
+    if is_path and (stored := locate(source) / manifest.NAME).exists() and b'"fingerprint"' in stored.read():
+        return as_dataset(source)
+    return source if isinstance(source, Dataset) else None
+
+
+@dataclass(frozen=True)
+class Shards:
+    folder: Location
+    manifest: Manifest
+    shards: list[Shard]
+
+    @classmethod
+    def of(cls, data: Dataset, split: str | None, card: dict[str, Any]) -> Shards:
+        stored = data._manifest
+        made = {
+            "shape": list(stored.shape),
+            "resize": stored.resize,
+            "transform": stored.request["options"]["transform"],
+        }
+        if differing := [name for name, value in made.items() if value != card[name]]:
+            log.warning(
+                f"{data.path} differs from the model's training data in its {' and '.join(differing)}, so scores may "
+                "suffer. Give the original images instead, or prepare them with like= and the same transform."
+            )
+        return cls(data._folder, stored, stored.shards if split is None else data._shards(split_name(split)))
+
+    @property
+    def sizes(self) -> list[int]:
+        return [shard.records for shard in self.shards]
+
+    def read(self, index: int, predictor: Predictor) -> tuple[pa.Table, Iterator[Pixels]]:
+        shard, stored = self.shards[index], self.manifest
+        arrays.require_whole(self.folder, shard)
+        table = pa.Table.from_batches([decode_batch(list(read_examples(self.folder / shard.name)), stored.schema)])
+        pictures = (pixels.decode(each, stored.encoding, stored.shape) for each in table["image"].to_pylist())
+        return self._rows(table, shard), map(predictor.from_stored, pictures)
+
+    def no_rows(self) -> pa.Table:
+        return self._rows(self.manifest.schema.empty_table(), self.shards[0])
+
+    def _rows(self, table: pa.Table, shard: Shard) -> pa.Table:
+        table, stored = table.drop_columns(["image"]), self.manifest
+        if stored.label_kind in ("class", "multilabel", "sequence"):
+            labels, names = table["label"].combine_chunks(), pa.array(stored.classes, pa.string())
+            is_one = stored.label_kind == "class"
+            named = (
+                names.take(labels) if is_one else pa.ListArray.from_arrays(labels.offsets, names.take(labels.values))
+            )
+            table = table.set_column(1, "label", named)
+        if len({each.split for each in self.shards}) > 1 and "split" not in table.column_names:
+            table = table.append_column("split", pa.repeat(shard.split, len(table)))
+        return table
+
+    def picture(self, index: int, row: int) -> np.ndarray:
+        path = self.folder / self.shards[index].name
+        offset = int((self.folder / f"{path.name}.idx").read().splitlines()[row].split()[0])
+        with path.open() as file:
+            file.seek(offset)
+            data = Example.FromString(next(read_records(file, path))).features.feature["image"].bytes_list.value[0]
+        return pixels.decode(data, self.manifest.encoding, self.manifest.shape)
+
+
+@dataclass(frozen=True)
+class Files:
+    folder: Location  # holds each chunk's items
+    reader: Reader
+    sizes: list[int]
+
+    @classmethod
+    def of(cls, source: Any, split: str | None, options: PrepareOptions, workspace: Workspace) -> Files:
+        listing = open_source(source, options, workspace).read()
+        items = listing.items.sort_by("id")
+        if not listing.label_kind and "label" in items.column_names:
+            items = items.drop_columns(["label"])
+        if split is not None and "split" in items.column_names and items["split"].null_count < len(items):
+            spellings = items["split"].drop_null().unique().to_pylist()
+            if not (wanted := [each for each in spellings if split_name(each) == split_name(split)]):
+                raise SparkMLError(f"The source has no split {split!r}. {did_you_mean(split, spellings, 'It has')}")
+            items = items.filter(pc.is_in(items["split"], pa.array(wanted)))
+        if not len(items):
+            raise SparkMLError("The source has no images. Give a dataset, or anything that prepare takes.")
+        folder, chunks = workspace.new_folder(), workspace.chunks(items, fewest=100, most=2000)
+        for index, chunk in enumerate(chunks):
+            write_table(folder / str(index), chunk)
+        return cls(folder, Reader(listing.root, workspace.temporary), list(map(len, chunks)))
+
+    def read(self, index: int, predictor: Predictor) -> tuple[pa.Table, Iterator[Pixels]]:
+        items = read_table(self.folder / str(index))
+        data = self.reader.read(items.filter(pc.is_null(items["problem"])))
+        files = (BadImage(problem) if problem else next(data) for problem in items["problem"].to_pylist())
+        return self._rows(items), map(predictor.from_file, files)
+
+    def no_rows(self) -> pa.Table:
+        return self._rows(read_table(self.folder / "0").slice(0, 0))
+
+    @staticmethod
+    def _rows(items: pa.Table) -> pa.Table:
+        columns = {name: items[name] for name in ("id", "label", "split") if name in items.column_names}
+        for name in (name.removeprefix(EXTRA) for name in items.column_names if name.startswith(EXTRA)):
+            shown = "label" if name == "source_label" else name  # where labels were not asked for, that name is free
+            columns[f"source_{shown}" if shown in columns else shown] = items[EXTRA + name]
+        return pa.table(columns)
+
+    def picture(self, index: int, row: int) -> np.ndarray:
+        [data] = self.reader.read(read_table(self.folder / str(index)).slice(row, 1))
+        if isinstance(data, BadImage):
+            raise data
+        return images.prepared(data, Geometry(112, 112, 3, "pad"), None)[2]

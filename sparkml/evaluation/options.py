@@ -1,0 +1,67 @@
+"""The options of `evaluate`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, Literal
+
+from pydantic import Field, ValidationInfo, field_validator
+
+from sparkml.errors import UsageError
+from sparkml.evaluation.gates import Gates, check_gates
+from sparkml.evaluation.inference import InferenceOptions
+from sparkml.evaluation.slicing import check_slice
+
+
+class EvaluateOptions(InferenceOptions):
+    split: str | None = "test"
+    slices: list[Any] = Field(default_factory=list)
+    baseline: Any = None
+    gates: Gates = Field(default_factory=dict)
+    metrics: dict[str, Callable[..., Any]] = Field(default_factory=dict)
+    top_k: list[int] = Field(default_factory=lambda: [3, 5])
+    register_as: str | None = Field(None, min_length=1)
+    label_column: str | None = None
+    prediction_column: str | None = None
+    probability_column: str | None = None
+    label_kind: Literal["class", "multilabel", "number", "sequence"] | None = None
+    classes: list[str] | None = None
+
+    @field_validator("slices", mode="before")
+    @classmethod
+    def _check_slices(cls, given: Any) -> list[Any]:
+        slices = list(given) if isinstance(given, list | tuple) else [] if given is None else [given]
+        for each in slices:
+            check_slice(each)
+        return slices
+
+    @field_validator("gates", mode="before")
+    @classmethod
+    def _check_gates(cls, given: Any, info: ValidationInfo) -> Gates:
+        gates = check_gates({} if given is None else given)
+        for metric, key in ((metric, key) for metric, limits in gates.items() for key in limits):
+            if key.endswith("_change") and info.data.get("baseline") is None:
+                raise UsageError(f"The gate {key} needs a baseline.", (metric, key))
+            if key.startswith("slice_") and info.data.get("slices") == []:
+                raise UsageError(f"The gate {key} needs slices.", (metric, key))
+        return gates
+
+    @field_validator("metrics", mode="before")
+    @classmethod
+    def _default_metrics(cls, given: Any) -> Any:
+        return {} if given is None else given
+
+    @field_validator("top_k", mode="before")
+    @classmethod
+    def _read_top_k(cls, given: Any) -> Any:
+        return [given] if isinstance(given, int) else given
+
+    @field_validator("classes", mode="before")
+    @classmethod
+    def _read_classes(cls, given: Any) -> Any:
+        if given is None or isinstance(given, str):
+            return given
+        names = [str(each).lower() if isinstance(each, bool) else str(each) for each in given]
+        if len(set(names)) < len(names):
+            raise UsageError("classes names a class twice.")
+        return names

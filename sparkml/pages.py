@@ -1,0 +1,51 @@
+"""Self-contained HTML pages. Every value is escaped, so users' text stays text."""
+
+from __future__ import annotations
+
+import base64
+import html
+import io
+from functools import cache
+from typing import Any
+
+import jinja2
+from PIL import Image
+
+
+def figure(value: float) -> str:
+    return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.3f}" if 0.01 <= abs(value) <= 1 else f"{value:.3g}"
+
+
+def _label(value: Any) -> str:
+    return (
+        " ".join(value) or "nothing"
+        if isinstance(value, list)
+        else figure(value)
+        if isinstance(value, float)
+        else value
+    )
+
+
+@cache
+def _templates() -> jinja2.Environment:
+    loader = jinja2.PackageLoader("sparkml")
+    templates = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
+    templates.filters.update(count="{:,}".format, figure=figure, label=_label)
+    return templates
+
+
+def render(template: str, **values: Any) -> bytes:
+    return _templates().get_template(template).render(values).encode(errors="replace")
+
+
+def framed(page: bytes) -> str:
+    """For a notebook, whose own styles and scripts it then neither feels nor touches."""
+    style = "width: 100%; height: 720px; border: 1px solid #8884; resize: vertical"
+    return f'<div><iframe sandbox="allow-scripts" style="{style}" srcdoc="{html.escape(page.decode())}"></iframe></div>'
+
+
+def inline_image(image: Image.Image) -> str:
+    """A `data:` address. Tiny images are kept exact, because the page enlarges them."""
+    buffer, kind = io.BytesIO(), "png" if max(image.size) <= 48 else "jpeg"
+    image.save(buffer, kind, **({"quality": 80} if kind == "jpeg" else {}))
+    return f"data:image/{kind};base64,{base64.b64encode(buffer.getvalue()).decode()}"

@@ -1,0 +1,1 @@
+"""The `profile` verb: why a trial is slow."""

@@ -1,0 +1,100 @@
+"""The trainer that a profile runs in place of the user's. Each of its trials makes one measurement."""
+
+from __future__ import annotations
+
+import json
+import resource
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from sparkml.dataset.dataset import Dataset
+from sparkml.errors import SparkMLError
+from sparkml.storage import Location
+from sparkml.training.trial import Trial
+
+SETTING = "sparkml.setting"  # the param that says which measurement a trial makes
+AS_GIVEN, AGAIN = "as given", "as given, again"
+_LEAST_SECONDS, _TRACED_STEPS = 1.0, 8
+_TOGETHER_SECONDS = 60  # the longest that packed trials wait for each other
+
+
+@dataclass
+class Probe:
+    trainer: Any
+    steps: int
+    results: Location
+    settings: dict[str, tuple[dict[str, Any], Dataset | None]]  # each one's changes to the params, and to the data
+    together: int = 1
+
+    @property
+    def _needs(self) -> str:
+        return self.trainer._needs
+
+    def __call__(self, trial: Trial) -> float:
+        name = trial.params.pop(SETTING)
+        changes, data = self.settings[name]
+        trial.params, trial.data = trial.params | changes, data or trial.data
+        loop = self.trainer._loop(trial)
+        from sparkml.profiling.subjects import subject_of
+        from sparkml.profiling.timing import Stopwatch
+
+        subject = subject_of(loop, self._needs, trial)
+        meet = partial(self._meet, trial) if self.together > 1 else None
+        whole = Stopwatch(self.steps, _LEAST_SECONDS * (3 if meet else 1), on_warm=meet).around(subject.runner("train"))
+        found = {
+            "step_seconds": whole.seconds / subject.steps_per_tick,
+            "first_step_seconds": whole.first,
+            "batch_size": subject.batch_size(),
+        }
+        if name == AS_GIVEN and not meet:
+            found |= self._in_depth(subject)
+        (self.results / f"{trial.number}.json").write_json({"setting": name, **found})
+        return found["step_seconds"]
+
+    def _meet(self, trial: Trial) -> None:
+        (self.results / f"warm/{trial.number}").write(b"")
+        deadline = time.monotonic() + _TOGETHER_SECONDS
+        while len((self.results / "warm").names()) < self.together:
+            if time.monotonic() > deadline:
+                raise SparkMLError("The other trials did not start in time to be measured together.")
+            time.sleep(0.05)
+
+    def _in_depth(self, subject: Any) -> dict[str, Any]:
+        import tensorflow as tf
+
+        from sparkml.profiling import traces
+        from sparkml.profiling.timing import Stopwatch, with_sizes
+
+        each, found = subject.steps_per_tick, {}
+
+        def timed(run: Callable[..., Any]) -> float:
+            return Stopwatch(self.steps, _LEAST_SECONDS / 2).around(run).seconds
+
+        def traced(run: Callable[..., Any]) -> Any:
+            return Stopwatch(min(self.steps, _TRACED_STEPS), traced=True).around(run)
+
+        found["model_seconds"] = timed(subject.runner("train", alone=True)) / each
+        found["peak_bytes"] = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024  # before traces add to it
+        with suppress(ValueError):
+            found["peak_gpu_bytes"] = tf.config.experimental.get_memory_info("GPU:0")["peak"]
+        found["input_seconds"] = timed(subject.fetch)
+        parts = {"training": traced(subject.runner("train", alone=True))}
+        found["ops"] = with_sizes(
+            traces.op_rows(parts["training"].events, parts["training"].steps * each), subject.sizes("train")
+        )
+        found["traced_seconds"] = parts["training"].seconds / each
+        parts["input"] = Stopwatch(self.steps, traced=True).around(subject.fetch)
+        found["input"] = traces.stage_rows(parts["input"].events, parts["input"].steps)
+        if subject.has_evaluation:
+            found["evaluation_seconds"] = timed(subject.runner("eval", alone=True)) / each
+            parts["evaluation"] = watch = traced(subject.runner("eval", alone=True))
+            found["evaluation_ops"] = with_sizes(
+                traces.op_rows(watch.events, watch.steps * each), subject.sizes("eval")
+            )
+        trace = traces.for_perfetto({title: part.events for title, part in parts.items()})
+        (self.results / "trace").write(json.dumps(trace).encode())
+        return found

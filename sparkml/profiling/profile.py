@@ -1,0 +1,236 @@
+"""The `profile` verb. Its measurements are the trials of a search that is thrown away, so they run on real slots."""
+
+from __future__ import annotations
+
+import json
+import math
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+from pydantic import Field, field_validator
+
+from sparkml.cluster.checks import scratch_folder
+from sparkml.cluster.layout import plan_layout
+from sparkml.cluster.session import Session
+from sparkml.dataset import arrays
+from sparkml.dataset.dataset import Dataset, as_dataset
+from sparkml.errors import SparkMLError, UsageError
+from sparkml.messages import log, quietly
+from sparkml.options import Gpus, Options
+from sparkml.preprocess.prepare import prepare
+from sparkml.profiling.probe import AGAIN, AS_GIVEN, SETTING, Probe
+from sparkml.profiling.result import REPORT, TRACE, Profile, as_profile, output_folder
+from sparkml.search.space import constant
+from sparkml.storage import Location, PathLike
+from sparkml.tracking import results, store
+from sparkml.training.recipe import Recipe
+from sparkml.tuning.options import needs_data
+from sparkml.tuning.result import SearchResult, TrialResult, open_search
+from sparkml.tuning.train import as_params, as_trial
+from sparkml.tuning.tune import tune
+
+Settings = dict[str, tuple[dict[str, Any], Dataset | None]]
+_SAMPLE_BYTES = 128 * 2**20
+_SECONDS_EACH = 600
+
+
+class ProfileOptions(Options):
+    trainer: Any
+    params: Any = None
+    steps: int = Field(30, ge=1, le=10_000)
+    advice: bool = True
+    gpus: Gpus | None = None
+    baseline: Any = None
+    max_slowdown: float = Field(0.1, ge=0)
+    tracking_uri: str | None = None
+
+    @field_validator("trainer")
+    @classmethod
+    def _check_trainer(cls, trainer: Any) -> Any:
+        if not hasattr(trainer, "_loop") or isinstance(trainer, type):
+            raise UsageError(
+                "profile takes a KerasTrainer or an EstimatorTrainer. For a function or a layer, use profile_function."
+            )
+        return trainer
+
+
+def profile(
+    trainer: Any,
+    data: Dataset | PathLike | None = None,
+    *,
+    params: Mapping[str, Any] | SearchResult | TrialResult | PathLike | None = None,
+    steps: int = 30,
+    output: PathLike | None = None,
+    advice: bool = True,
+    gpus: float | None = None,
+    baseline: Profile | PathLike | None = None,
+    max_slowdown: float = 0.1,
+    tracking_uri: str | None = None,
+    spark: Any = None,
+) -> Profile:
+    """Measures where a trial's time and memory go, and what would make it faster. docs/profile.md has the options."""
+    options = ProfileOptions.among(locals())
+    folder, before = output_folder(output), None if baseline is None else as_profile(baseline)
+    dataset, trial = None if data is None else as_dataset(data), as_trial(params)
+    if dataset is None and needs_data(trainer):
+        raise UsageError(f"{type(trainer).__name__} needs a dataset. Pass one as data.", ("data",))
+    values, uri = as_params(params), store.choose_uri(tracking_uri)
+    Recipe.of(values)
+    session = Session(spark)
+    scratch = scratch_folder(session, folder, dataset._folder if dataset else None)
+    try:
+        stored, trace = _Measuring(options, dataset, values, session, scratch).run()
+    finally:
+        with suppress(OSError):
+            scratch.delete()
+    found = Profile(stored)
+    found._compare(before, max_slowdown)
+    if folder:
+        found._save(folder, trace)
+        log.info(f"The report is {folder / REPORT}. {TRACE} beside it opens in Perfetto.")
+    place = (
+        trial._run(tracking_uri)
+        if trial
+        else uri != store.NONE and results.RunPlace(uri, name=f"profile-{stored['name']}")
+    )
+    if place:
+        figures = {f"profile/{name}": value for name, value in found.summary.items()}
+        results.attach(place, figures, {REPORT: found._report, TRACE: trace}, {"sparkml.profile": found.verdict})
+    return found
+
+
+class _Measuring:
+    def __init__(
+        self, options: ProfileOptions, data: Dataset | None, params: dict[str, Any], session: Session, scratch: Location
+    ) -> None:
+        self._options, self._data, self._params, self._session, self._scratch = options, data, params, session, scratch
+        self._notes: dict[str, str] = {}
+        self._references: dict[str, str] = {}  # for a setting that is not to be compared with the run as given
+
+    def run(self) -> tuple[dict[str, Any], bytes]:
+        settings: Settings = {AS_GIVEN: ({}, None)}
+        if self._options.advice:
+            settings |= self._alternatives() | {AGAIN: ({}, None)}
+        log.info(f"Measuring it as given{f', and in {len(settings) - 2} other ways' if len(settings) > 1 else ''}.")
+        measured, errors = self._measure("alone", settings, 1, self._options.gpus)
+        if AS_GIVEN in errors:
+            raise SparkMLError(f"The trainer could not be profiled. {errors[AS_GIVEN]}")
+        rates = {each["setting"]: each["batch_size"] / each["step_seconds"] for each in measured}
+        stored = {key: value for key, value in measured[0].items() if key != "setting"}
+        usual, again = rates[AS_GIVEN], rates.pop(AGAIN, rates[AS_GIVEN])
+        rates[AS_GIVEN] = (usual + again) / 2
+        if self._options.advice:
+            rates |= self._packed(errors)
+        advice = [
+            {
+                "setting": name,
+                "examples_per_second": rate,
+                "gain": rate / rates.get(self._references.get(name, AS_GIVEN), math.inf),
+                "note": self._notes.get(name),
+            }
+            for name, rate in rates.items()
+            if name not in self._references.values()
+        ]
+        advice += [{"setting": name, "note": error.partition("\n")[0]} for name, error in errors.items()]
+        function = self._options.trainer._function
+        name = getattr(function, "__name__", None) or getattr(function, "name", "model")
+        stored |= {"name": name, "params": self._params, "advice": advice, "noise": max(usual / again, again / usual)}
+        return stored, (self._scratch / "alone/results/trace").read()
+
+    def _alternatives(self) -> Settings:
+        recipe, trainer, data = Recipe.of(self._params), self._options.trainer, self._data
+        changes: list[dict[str, Any]] = [{"batch_size": recipe.batch_size * 2}, {"fit_xla": not recipe.xla}]
+        if trainer._needs == "keras":
+            changes.append({"fit_steps_per_execution": 1 if (recipe.steps_per_execution or 1) > 1 else 16})
+        if data and not trainer._input_fn:
+            changes += [{"fit_memory": each} for each in (True, False) if each is not recipe.memory]
+        settings: Settings = {
+            ", ".join(f"{key}: {json.dumps(value)}" for key, value in each.items()): (each, None) for each in changes
+        }
+        self._notes[next(iter(settings))] = "Another batch size also changes what is learnt."
+        if data and not trainer._input_fn and data.label_kind in ("class", "number"):
+            settings |= self._encodings(data)
+        return settings
+
+    def _encodings(self, data: Dataset) -> Settings:
+        """A sample, streamed in the dataset's own encoding and in another."""
+        own, shard = data._manifest.encoding, data._shards("train")[0]
+        images, labels = arrays.load(data._folder, data._manifest, [shard])
+        assert labels is not None
+        rows = max(1, min(2000, _SAMPLE_BYTES // images[0].size))
+        named = labels if data.label_kind == "number" else np.array(data.classes)[labels]
+        other = "jpeg" if own == "raw" else "raw"
+        names, settings = {own: f"a sample as {own}", other: f"prepare with encoding: {other}"}, {}
+        for encoding, name in names.items():
+            with quietly(warnings_too=True):
+                sample = prepare(
+                    (images[:rows], named[:rows]),
+                    self._scratch / encoding,
+                    like=data,
+                    encoding=encoding,
+                    splits={"train": 1},
+                    spark=self._session.spark,
+                )
+            settings[name] = ({"fit_memory": False}, sample)
+        self._references[names[other]] = names[own]
+        self._notes[names[other]] = f"On a streamed sample, against the same sample as {own}."
+        return dict(settings)
+
+    def _packed(self, errors: dict[str, str]) -> dict[str, float]:
+        """Several trials at once on what one had to itself: a card, or a machine without one."""
+        with quietly():
+            alone = plan_layout(self._session, 1, self._options.gpus, 1)
+        if alone.gpus == 1 and (self._session.is_local or self._session.has_profiles):
+            count, gpus, name = 2, 0.5, "gpus: 0.5"
+            if self._session.is_local:  # halves are spread over all cards before they are packed
+                count = min(self._session.tasks_at_once(), 2 * len(alone.dealt or [0]))
+        elif not alone.gpus and self._session.is_local and (count := min(8, self._session.tasks_at_once())) > 1:
+            gpus, name = 0, f"parallel: {count}"
+        else:
+            return {}
+        log.info(f"Measuring {count} trials at once.")
+        measured, failed = self._measure("packed", {AS_GIVEN: ({}, None)}, count, gpus)
+        if failed:
+            errors[name] = failed[AS_GIVEN]
+            return {}
+        self._notes[name] = f"For {2 if gpus else count} trials together, against one alone."
+        total = sum(each["batch_size"] / each["step_seconds"] for each in measured)
+        return {name: total * 2 / count if gpus else total}
+
+    def _measure(
+        self, title: str, settings: Settings, together: int, gpus: float | None
+    ) -> tuple[list[Any], dict[str, str]]:
+        folder = self._scratch / title
+        probe = Probe(self._options.trainer, self._options.steps, folder / "results", settings, together)
+        space = {name: constant(value) for name, value in self._params.items()} | {SETTING: list(settings)}
+        sampler = "grid" if together == 1 else "random"
+        try:
+            with quietly():
+                tune(
+                    probe,
+                    self._data,
+                    output=folder / "search",
+                    space=space,
+                    metric="step_seconds",
+                    mode="min",
+                    trials=max(together, len(settings)),
+                    sampler=sampler,
+                    scheduler="none",
+                    parallel=together,
+                    gpus=gpus,
+                    trial_timeout=_SECONDS_EACH,
+                    tracking_uri=store.NONE,
+                    spark=self._session.spark,
+                )
+        except SparkMLError:
+            if not (folder / "search/trials").exists():
+                raise
+        trials = open_search(folder / "search")._state.trials
+        errors = {
+            each.params[SETTING]: f"{each.error}\n\n{each.traceback or ''}".strip()
+            for each in trials
+            if not each.is_usable
+        }
+        return [(folder / f"results/{each.number}.json").read_json() for each in trials if each.is_usable], errors

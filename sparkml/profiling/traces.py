@@ -1,0 +1,132 @@
+"""Reads the trace of TensorFlow's profiler: the time of each op, and of each stage of an input pipeline."""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+Row = dict[str, Any]
+_OP = re.compile(r"([\w./>-]+):(\w+)")
+_MOST_EVENTS = 60_000  # in the trace for Perfetto
+# These only wait for other ops, or for input.
+_WAITING = re.compile(
+    r"Iterator\w+|(Stateful)?PartitionedCall|(Stateless)?(While|If|Case)|_Recv|_HostRecv|_Send|_HostSend"
+)
+_AHEAD = re.compile("Root|Prefetch|Parallel|MapAndBatch")  # a stage whose own time is its consumer's wait
+
+
+@dataclass
+class Event:
+    name: str
+    device: str
+    thread: str
+    start: float  # seconds
+    seconds: float
+    own: float  # without the events inside it
+    stats: dict[str, Any]
+
+    @property
+    def op(self) -> tuple[str, str] | None:
+        """Its name and its type."""
+        found = _OP.fullmatch(str(self.stats.get("tf_op", self.name)))
+        if found:
+            return found[1], found[2]
+        if "hlo_op" in self.stats:
+            return self.stats["hlo_op"], "XLA"
+        return None
+
+
+def read_events(folder: Path) -> list[Event]:
+    from tensorflow.tsl.profiler.protobuf import xplane_pb2
+
+    space = xplane_pb2.XSpace.FromString(next(folder.rglob("*.xplane.pb")).read_bytes())
+    return [event for plane in space.planes for line in plane.lines for event in _line_events(plane, line)]
+
+
+def _line_events(plane: Any, line: Any) -> Iterator[Event]:
+    def stats(given: Any) -> dict[str, Any]:
+        found = {}
+        for stat in given:
+            value = getattr(stat, kind) if (kind := stat.WhichOneof("value")) else None
+            found[plane.stat_metadata[stat.metadata_id].name] = (
+                plane.stat_metadata[value].name if kind == "ref_value" else value
+            )
+        return found
+
+    device = "GPU" if "GPU" in plane.name else "CPU"
+    if device == "GPU" and not line.name.startswith("Stream"):  # the others repeat the streams' kernels
+        return
+    open_events: list[Event] = []
+    for raw in sorted(line.events, key=lambda each: (each.offset_ps, -each.duration_ps)):
+        known, seconds = plane.event_metadata[raw.metadata_id], raw.duration_ps / 1e12
+        event = Event(
+            known.name,
+            device,
+            f"{line.name} {line.id}",
+            line.timestamp_ns % 10**14 / 1e9 + raw.offset_ps / 1e12,
+            seconds,
+            seconds,
+            stats(raw.stats),
+        )
+        if event.op or event.name.startswith("Iterator::"):
+            while open_events and open_events[-1].start + open_events[-1].seconds <= event.start + 1e-9:
+                open_events.pop()
+            if open_events:
+                open_events[-1].own -= seconds
+            open_events.append(event)
+            yield event
+
+
+def _working(events: list[Event]) -> list[tuple[str, str, Event]]:
+    """An op that ran on a card also has an event on the host, which only launches it."""
+    ops = [(*op, event) for event in events if (op := event.op) and not _WAITING.fullmatch(op[1])]
+    on_card = {name for name, _, event in ops if event.device == "GPU"}
+    return [(name, kind, event) for name, kind, event in ops if event.device == "GPU" or name not in on_card]
+
+
+def op_rows(events: list[Event], steps: int) -> list[Row]:
+    """Seconds are for one step."""
+    seconds: dict[tuple[str, str, str], float] = defaultdict(float)
+    for name, kind, event in _working(events):
+        seconds[name, kind, event.device] += max(0, event.own) / steps
+    return [{"op": op, "type": kind, "device": device, "seconds": each} for (op, kind, device), each in seconds.items()]
+
+
+def stage_rows(events: list[Event], steps: int) -> list[Row]:
+    stages: dict[str, Row] = {}
+    for event in events:
+        if event.name.startswith("Iterator::"):
+            name = re.sub(r"\[\d+\]", "", event.name).removeprefix("Iterator::").removeprefix("Root::")
+            row = stages.setdefault(name, {"stage": name, "seconds": 0.0, "parallelism": None, "buffer": None})
+            row["seconds"] += 0 if _AHEAD.match(name.rpartition("::")[2]) else max(0, event.own) / steps
+            for key, stat in (("parallelism", "parallelism"), ("buffer", "buffer_limit"), ("buffer", "buffer_size")):
+                if str(event.stats.get(stat)).isdigit():
+                    row[key] = int(event.stats[stat])
+    by_type: dict[str, float] = defaultdict(float)
+    for op in op_rows(events, steps):
+        by_type[op["type"]] += op["seconds"]
+    ops = [
+        {"stage": f"op {kind}", "seconds": each, "parallelism": None, "buffer": None} for kind, each in by_type.items()
+    ]
+    return [*stages.values(), *ops]
+
+
+def for_perfetto(parts: dict[str, list[Event]]) -> dict[str, Any]:
+    """Chrome's trace format, with a process for each part."""
+    found: list[Row] = []
+    for number, (title, events) in enumerate(parts.items(), 1):
+        threads = {name: at for at, name in enumerate(dict.fromkeys(event.thread for event in events), 1)}
+        first = min((event.start for event in events), default=0)
+        found.append({"ph": "M", "name": "process_name", "pid": number, "args": {"name": title}})
+        found += [
+            {"ph": "M", "name": "thread_name", "pid": number, "tid": at, "args": {"name": name}}
+            for name, at in threads.items()
+        ]
+        for event in sorted(events, key=lambda each: each.start)[: _MOST_EVENTS // len(parts)]:
+            times = {"ts": round((event.start - first) * 1e6, 3), "dur": round(event.seconds * 1e6, 3)}
+            found.append({"ph": "X", "name": event.name, "pid": number, "tid": threads[event.thread], **times})
+    return {"traceEvents": found}

@@ -1,0 +1,140 @@
+"""A search as HTML: the live view in a notebook, and the report with its plots."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from sparkml import pages
+from sparkml.reports import charts, leaderboard
+from sparkml.reports.charts import STATE_COLOURS, Series
+from sparkml.reports.leaderboard import short
+from sparkml.search.state import SearchState, TrialState, read_log
+from sparkml.storage import Location
+
+_CURVES, _LINES, _SPANS, _LOGS, _LOG_ENDING = 60, 300, 3000, 12, 4000
+_ENOUGH_FOR_IMPORTANCE = 8
+
+
+def _range(values: list[float]) -> list[float]:
+    """Without the few far values of trials that blew up, which would flatten all the others."""
+    ordered = sorted(filter(math.isfinite, values))
+    if len(ordered) < 5:
+        return ordered
+    low, high = ordered[len(ordered) // 10], ordered[-1 - len(ordered) // 10]
+    return [value for value in ordered if low - 20 * (high - low) <= value <= high + 20 * (high - low)]
+
+
+def _curves(state: SearchState, width: int) -> Any:
+    ranked = state.ranked()
+    others = [trial for trial in state.trials[-_CURVES:] if trial not in ranked[:3]]
+    series = []
+    for trial in [*sorted(others, key=lambda each: each.state == "running"), *ranked[:3]]:
+        curve, leads = dict(sorted(trial.curve().items())), trial in ranked[:3]
+        colour = charts.PALETTE[(2, 4, 7)[ranked.index(trial)]] if leads else STATE_COLOURS[trial.state] + "88"
+        series.append(Series(trial.name, curve, [*map(state.goal.turn, curve.values())], colour, listed=leads))
+    values = _range([value for each in series for value in each.y])
+    return charts.plot("Learning curves", "epoch", state.goal.metric, series, y_range=values, width=width)
+
+
+def _progress(state: SearchState, width: int) -> Any:
+    ended = sorted(state.ranked(), key=lambda trial: trial.ended or 0)
+    minutes, steps, best = [((trial.ended or 0) - state.started) / 60 for trial in ended], [], math.inf
+    for at, trial in zip(minutes, ended, strict=True):
+        steps += [(at, state.goal.turn(best)), (at, state.goal.turn(best := min(best, trial.loss or 0)))]
+    scores = [trial.score or 0 for trial in ended]
+    series = [
+        Series("each trial", minutes[-_SPANS:], scores[-_SPANS:], charts.GREY, dots=True, line=False),
+        Series("the best so far", [x for x, _ in steps], [y for _, y in steps], charts.PALETTE[0]),
+    ]
+    extent = _range(scores) + [state.goal.turn(best)] * bool(ended)
+    return charts.plot(
+        "Best score over time", "minutes", state.goal.metric, series, x_range=[0, *minutes], y_range=extent, width=width
+    )
+
+
+def _parallel(state: SearchState) -> Any:
+    trials, dimensions = state.ranked()[:_LINES], state.dimensions
+    axes: dict[str, dict[float, str]] = {}
+    columns = []
+    for name in state.settings["varying"]:
+        each = dimensions[name]
+        places = [index / (len(each.values) - 1) for index in range(len(each.values))]
+        axes[name] = dict(list(zip(places, map(short, each.values), strict=True))[:: -(-len(places) // 12)])
+        values = [trial.params.get(name, math.nan) for trial in trials]
+        if each.kind == "choice":
+            known = dict(zip(map(repr, each.values), places, strict=True))
+            columns.append([known.get(repr(value), math.nan) for value in values])
+        else:
+            columns.append([each.position(value) if each.holds(value) else math.nan for value in values])
+    scores = _range([trial.score or 0 for trial in trials])
+    axes[f"{state.goal.metric} "] = {0: short(scores[0]), 1: short(scores[-1])}
+    columns.append([((trial.score or 0) - scores[0]) / ((scores[-1] - scores[0]) or 1) for trial in trials])
+    lines = [
+        Series(trial.name, None, places, charts.PALETTE[0] if rank <= len(trials) // 5 else charts.GREY + "66")
+        for rank, (trial, *places) in enumerate(zip(trials, *columns, strict=True))
+    ]
+    return charts.parallel("Params against the score; the best fifth in blue", axes, lines[::-1])
+
+
+def _importance(state: SearchState) -> list[Any]:
+    if len(state.ranked()) < _ENOUGH_FOR_IMPORTANCE or len(state.settings["varying"]) < 2:
+        return []
+    from sparkml.search.study import importances
+
+    return [charts.bars("Param importance", shares)] if (shares := importances(state)) else []
+
+
+def _timeline(state: SearchState) -> Any:
+    spans = [
+        (
+            lane,
+            start - state.started,
+            (state.updated if trial.state == "running" and at == len(trial.spans) else end) - state.started,
+            trial.state,
+            trial.name,
+        )
+        for trial in state.everything[-_SPANS:]
+        for at, (lanes, start, end) in enumerate(trial.spans, 1)
+        for lane in lanes
+    ]
+    return charts.timeline("What each slot ran", spans)
+
+
+def _values(folder: Location, state: SearchState, rows: int, logged: list[TrialState]) -> dict[str, Any]:
+    unfinished = [trial for trial in state.everything if trial.state == "running"]
+    troubled = [trial for trial in state.trials if trial.error]
+    return {
+        "state": state,
+        "summary": leaderboard.progress_line(state),
+        "spending": leaderboard.spending_line(state),
+        "trials": state.ranked()[:rows] + unfinished[:rows] + troubled[:rows],
+        "logs": {trial.name: read_log(folder, trial)[-_LOG_ENDING:] for trial in logged[:_LOGS]},
+        "short": short,
+        "colours": STATE_COLOURS,
+    }
+
+
+def live(folder: Location, state: SearchState) -> str:
+    """It is redrawn every second or two, so it shows little: the last lines of the running trials, and any errors."""
+    running = [trial for trial in state.everything if trial.state == "running"][:4]
+    values = _values(folder, state, 5, running)
+    values["logs"] = {name: "\n".join(text.splitlines()[-3:]) for name, text in values["logs"].items()}
+    return pages.render(
+        "search_view.html", **values, is_live=True, charts=[_curves(state, 420), _progress(state, 420)]
+    ).decode()
+
+
+def report(folder: Location, state: SearchState) -> bytes:
+    ranked = state.ranked()
+    plots = [_progress(state, 340), _curves(state, 340), *_importance(state)]
+    plots += [_parallel(state)] if ranked and state.settings["varying"] else []
+    logged = [trial for trial in state.trials if trial.error][: _LOGS - 3] + ranked[:3]
+    title = f"Search {state.settings['name']}"
+    return pages.render(
+        "search.html",
+        title=title,
+        **_values(folder, state, 20, logged),
+        is_live=False,
+        charts=[*plots, _timeline(state)],
+    )

@@ -1,0 +1,66 @@
+"""Makes a saved model an MLflow model, which takes image files and needs no installed sparkml."""
+
+from __future__ import annotations
+
+import platform
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from sparkml.storage import Local, Location
+
+CARD = "sparkml-model.json"
+LOADER = "sparkml.serving"
+_LIBRARIES = ("mlflow", "numpy", "pandas", "pillow", "simplejpeg", "cykooz-resizer", "cloudpickle")
+
+
+def _signature(label_kind: str) -> Any:
+    from mlflow.models import ModelSignature
+    from mlflow.types.schema import Array, ColSpec, DataType, Schema
+
+    kind = {"class": DataType.string, "number": DataType.double}.get(label_kind, Array(DataType.string))
+    outputs = [
+        ColSpec(kind, "prediction", required=False),
+        ColSpec(Array(DataType.double), "probabilities", required=False),
+        ColSpec(DataType.string, "error", required=False),
+    ]
+    return ModelSignature(Schema([ColSpec(DataType.binary, "image")]), Schema(outputs))
+
+
+@contextmanager
+def packaged(model: Location, run_id: str) -> Iterator[Path]:
+    """A local copy. A model that does not take a dataset's images is left as it is."""
+    with tempfile.TemporaryDirectory(prefix="sparkml-model-") as scratch:
+        folder = Path(scratch)
+        model.copy_to(Local(scratch))
+        card = (model / CARD).read_json() if (folder / CARD).exists() else {}
+        if card.get("takes_images") and card["label_kind"] and not (folder / "MLmodel").exists():
+            _describe(folder, card, run_id)
+        yield folder
+
+
+def _describe(folder: Path, card: dict[str, Any], run_id: str) -> None:
+    from mlflow import pyfunc
+    from mlflow.models import Model
+
+    # The code travels with the model. A requirement named sparkml would fetch whoever holds that name in a registry.
+    ignored = shutil.ignore_patterns("__pycache__", "cli", "config", "search", "templates", "tracking", "tuning")
+    shutil.copytree(Path(__file__).parents[1], folder / "code/sparkml", ignore=ignored)
+    pinned = {name: version(name) for name in _LIBRARIES} | card["libraries"]
+    requirements, python = [f"{name}=={number}" for name, number in pinned.items()], platform.python_version()
+    (folder / "requirements.txt").write_text("\n".join(requirements) + "\n")
+    environments = {
+        "python_env.yaml": {"python": python, "build_dependencies": ["pip"], "dependencies": ["-r requirements.txt"]},
+        "conda.yaml": {"name": "model", "dependencies": [f"python={python}", "pip", {"pip": requirements}]},
+    }
+    for name, content in environments.items():
+        (folder / name).write_text(yaml.safe_dump(content))
+    model = Model(run_id=run_id, signature=_signature(card["label_kind"]), metadata={"classes": card["classes"]})
+    pyfunc.add_to_model(model, LOADER, code="code", conda_env="conda.yaml", python_env="python_env.yaml")
+    model.save(str(folder / "MLmodel"))

@@ -1,0 +1,118 @@
+"""Hangs an evaluation or a profile on its MLflow run, and fetches and registers models. MLflow loads on first use."""
+
+from __future__ import annotations
+
+import math
+import os
+import time
+import uuid
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, redirect_stderr, redirect_stdout
+from dataclasses import dataclass
+from io import StringIO
+from pathlib import Path
+from typing import Any
+
+from sparkml.errors import SparkMLError
+from sparkml.messages import log
+from sparkml.storage import Location
+from sparkml.tracking import runs, store
+from sparkml.tracking.packaging import packaged
+
+
+@dataclass(frozen=True)
+class RunPlace:
+    """A run, one of its trials, or with no `run_id` a new run of that `name`."""
+
+    uri: str
+    run_id: str | None = None
+    trial: int | None = None
+    name: str = ""
+
+
+def place_of_trial(folder: Location, search_id: str, number: int, given: str | None) -> RunPlace | None:
+    link = store.read_link(folder, search_id)
+    if not link or given == store.NONE:
+        return None
+    stored = link["tracking_uri"]
+    uri = store.choose_uri(given, stored) if given or store.HIDDEN in stored else stored
+    return RunPlace(uri, link["run_id"], number)
+
+
+@contextmanager
+def _talking_to(uri: str, what: str) -> Iterator[Any]:
+    os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
+    os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "2")  # its own default waits for minutes
+    try:
+        with redirect_stdout(StringIO()), redirect_stderr(StringIO()):  # it prints links and progress bars
+            from mlflow import MlflowClient
+
+            yield MlflowClient(uri, uri)
+    except Exception as error:
+        raise SparkMLError(f"Could not {what} at {uri}: {' '.join(str(error).split())[:300]}") from None
+
+
+def _run_ids(client: Any, place: RunPlace) -> list[str]:
+    """The run, and for a search's best trial its parent too."""
+    from sparkml.tracking.mirror import named_experiment
+
+    if place.run_id is None:
+        created = client.create_run(named_experiment(client, place.uri, None), run_name=place.name)
+        client.set_terminated(created.info.run_id)
+        return [created.info.run_id]
+    if place.trial is None:
+        return [place.run_id]
+    parent = client.get_run(place.run_id)
+    query = f"tags.mlflow.parentRunId = '{place.run_id}' and tags.`{runs.TRIAL_TAG}` = '{place.trial}'"
+    if not (found := client.search_runs([parent.info.experiment_id], query)):
+        raise SparkMLError("the trial has no run yet. Run sparkml sync on its search.")
+    return [found[0].info.run_id] + [place.run_id] * (parent.data.tags.get("best.trial") == found[0].info.run_name)
+
+
+def attach(
+    place: RunPlace, metrics: Mapping[str, float], files: Mapping[str, bytes], tags: Mapping[str, str]
+) -> str | None:
+    """Returns the run. The result is in the caller's hands whatever happens here, so a failure is only a warning."""
+    try:
+        with _talking_to(place.uri, "log to MLflow") as client:
+            from mlflow.entities import Metric, RunTag
+
+            now = int(time.time() * 1000)
+            points = [
+                Metric(runs.clean_key(key), value, now, 0) for key, value in metrics.items() if math.isfinite(value)
+            ]
+            for run_id in (run_ids := _run_ids(client, place)):
+                client.log_batch(run_id, points, [], [RunTag(runs.clean_key(key), text) for key, text in tags.items()])
+                for name, data in files.items():
+                    client.log_text(run_id, data.decode(), name)
+        return run_ids[0]
+    except SparkMLError as error:
+        log.warning(str(error))
+        return None
+
+
+def register(place: RunPlace, model: Location, name: str) -> str:
+    """Returns the new version's URI. It has files of its own, which no later search or training replaces."""
+    with _talking_to(place.uri, f"register {name!r} in MLflow") as client:
+        from mlflow.exceptions import MlflowException
+
+        run_id, path = _run_ids(client, place)[0], f"registered/{uuid.uuid4().hex[:8]}"
+        with packaged(model, run_id) as folder:
+            client.log_artifacts(run_id, str(folder), path)
+        try:
+            client.create_registered_model(name)
+        except MlflowException as error:
+            if error.error_code != "RESOURCE_ALREADY_EXISTS":
+                raise
+        source = f"{client.get_run(run_id).info.artifact_uri}/{path}"
+        return f"models:/{name}/{client.create_model_version(name, source, run_id).version}"
+
+
+def download(model_uri: str, uri: str, folder: Path) -> tuple[Path, RunPlace | None]:
+    with _talking_to(uri, f"fetch {model_uri} from MLflow"):
+        from mlflow.artifacts import download_artifacts
+        from mlflow.models import Model
+
+        path = Path(download_artifacts(model_uri, dst_path=str(folder), tracking_uri=uri, registry_uri=uri))
+        run_id = Model.load(str(path)).run_id if (path / "MLmodel").exists() else None
+    return path, RunPlace(uri, run_id) if run_id else None

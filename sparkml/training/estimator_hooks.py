@@ -1,0 +1,58 @@
+"""What sparkml needs to see of an Estimator's steps."""
+
+from __future__ import annotations
+
+import time
+from typing import Any
+
+import tensorflow as tf
+
+from sparkml.errors import SparkMLError
+
+
+class Tally(tf.estimator.SessionRunHook):
+    """Adds up the loss, the examples, and the time from a step's start until its batch is there."""
+
+    def begin(self) -> None:
+        graph = tf.compat.v1.get_default_graph()
+        self._wanted = {"loss": graph.get_collection(tf.compat.v1.GraphKeys.LOSSES)[-1]}  # the Estimator adds it
+        fetches = [op for op in graph.get_operations() if op.type == "IteratorGetNext"]
+        if fetches and fetches[0].outputs[0].shape.rank:
+            asked = tf.timestamp()
+            with tf.control_dependencies(fetches):
+                self._wanted |= {"waited": tf.timestamp() - asked, "examples": tf.shape(fetches[0].outputs[0])[0]}
+        self.totals, self.steps = dict.fromkeys(self._wanted, 0.0), 0
+
+    def after_create_session(self, session: Any, coordinator: Any) -> None:
+        self._began = time.perf_counter()
+
+    def before_run(self, context: Any) -> Any:
+        return tf.estimator.SessionRunArgs(self._wanted)
+
+    def after_run(self, context: Any, values: Any) -> None:
+        for name, value in values.results.items():
+            self.totals[name] += max(0.0, float(value)) if name == "waited" else float(value)
+        self.steps, self.seconds = self.steps + 1, time.perf_counter() - self._began
+
+
+class RefuseEndlessInput(tf.estimator.SessionRunHook):
+    """An epoch of an input that repeats for ever would run all night, and report nothing."""
+
+    def __init__(self, option: str) -> None:
+        self._option = option
+        self.batches: Any = None
+
+    def after_create_session(self, session: Any, coordinator: Any) -> None:
+        if self.batches is not None and session.run(self.batches) == tf.data.INFINITE_CARDINALITY:
+            raise SparkMLError(
+                f"input_fn repeats for ever. Remove its .repeat(), or give EstimatorTrainer {self._option}."
+            )
+
+
+class RequireWeightsUsed(tf.estimator.SessionRunHook):
+    """The loss is the model_fn's own, so class weights do nothing unless it reads them."""
+
+    def begin(self) -> None:
+        for op in tf.compat.v1.get_default_graph().get_operations():
+            if op.type == "IteratorGetNext" and not op.outputs[1].consumers():  # after the image, before the labels
+                raise SparkMLError('With fit_class_weight, model_fn has to weight its loss by features["weight"].')

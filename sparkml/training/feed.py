@@ -1,0 +1,111 @@
+"""The batches that both trainers get: this worker's part of a split, augmented and weighted for training."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import tensorflow as tf
+
+from sparkml.dataset.tfdata import plain
+from sparkml.errors import SparkMLError
+from sparkml.training.recipe import Recipe
+from sparkml.training.trial import Trial
+
+
+def call_input_fn(input_fn: Callable[..., Any], **offered: Any) -> Any:
+    wanted = inspect.signature(input_fn).parameters
+    return input_fn(**{name: value for name, value in offered.items() if name in wanted})
+
+
+def local_cards() -> list[str]:
+    return [f"/GPU:{index}" for index in range(len(tf.config.get_visible_devices("GPU")))]
+
+
+def _augmenter(recipe: Recipe, shape: tuple[int, int, int], seed: int) -> Any:
+    import keras
+
+    layers, same = [], {"dtype": "float32"}
+    if recipe.flip:
+        mode = "horizontal_and_vertical" if recipe.flip == "both" else recipe.flip
+        layers.append(keras.layers.RandomFlip(mode, seed=seed, **same))
+    if recipe.crop:
+        layers.append(keras.layers.RandomTranslation(recipe.crop, recipe.crop, "reflect", "nearest", seed + 1, **same))
+    if recipe.randaugment:
+        if not hasattr(keras.layers, "RandAugment"):
+            raise SparkMLError("fit_randaugment needs Keras 3, which comes with TensorFlow 2.16 and later.")
+        layers.append(keras.layers.RandAugment((0, 255), 2, recipe.randaugment, seed=seed + 2, **same))
+
+    def augment(images: Any) -> Any:
+        is_grey = shape[2] == 1 and recipe.randaugment  # its colour operations want three channels
+        x = tf.cast(tf.image.grayscale_to_rgb(images) if is_grey else images, tf.float32)
+        for layer in layers:
+            x = layer(x, training=True)
+        return tf.saturate_cast(tf.round(tf.reduce_mean(x, -1, keepdims=True) if is_grey else x), tf.uint8)
+
+    return tf.function(plain(augment), input_signature=[tf.TensorSpec((None, *shape), tf.uint8)]) if layers else None
+
+
+class Feed:
+    """`replicas` counts the cards of all workers, or the workers where they have none."""
+
+    def __init__(self, trial: Trial, recipe: Recipe, replicas: int = 1) -> None:
+        assert trial.data is not None
+        self._trial, self._data, self._recipe, self._replicas = trial, trial.data, recipe, replicas
+        self._weights = recipe.class_weights(trial.data)
+        with tf.device("/CPU:0"):
+            self._augment = _augmenter(recipe, trial.data.shape, trial.seed + 1000 * trial._epoch + 10 * trial.rank)
+            if self._augment:
+                self._augment.get_concrete_function()  # here, because inside an Estimator's graph Keras 3 cannot build
+        self._batch_size = recipe.batch_size
+        if replicas > 1:
+            if recipe.batch_size % replicas or self._data.counts["train"] < recipe.batch_size:
+                raise SparkMLError(
+                    f"batch_size is shared by {replicas} workers or cards, so it should be a multiple of that, and at "
+                    f"most the {self._data.counts['train']:,} training images. It is {recipe.batch_size}."
+                )
+            self._batch_size //= replicas
+
+    def _part(self, split: str) -> Any:
+        part = (self._trial.rank, self._trial.workers)
+        return self._data.tf(split, batch_size=self._batch_size, memory=self._recipe.memory, part=part)
+
+    def steps(self, split: str) -> int:
+        """Replicas must all take as many steps. Training leaves out the last, short batch; validation nothing."""
+        count, size = self._data.counts[split], self._recipe.batch_size
+        return count // size if split == "train" and self._replicas > 1 else -(-count // size)
+
+    def _local_batches(self, split: str) -> int:
+        return self.steps(split) * self._replicas // self._trial.workers
+
+    def training(self) -> Any:
+        """Batches for one replica each: images, labels, and with class weights a third part."""
+        batches = self._part("train")
+        batches = batches.take(self._local_batches("train")) if self._replicas > 1 else batches
+        if not self._augment and not self._weights:
+            return batches
+        is_eager = tf.executing_eagerly()
+
+        def prepared(images: Any, *labels: Any) -> Any:
+            if self._augment:
+                changed = self._augment(images) if is_eager else tf.py_function(self._augment, [images], tf.uint8)
+                images = tf.ensure_shape(changed, images.shape)
+            weights = [tf.gather(self._weights, labels[0])] if self._weights else []
+            return (images, *labels, *weights) if labels else images
+
+        return batches.map(plain(prepared)).prefetch(2)
+
+    def validation(self) -> Any:
+        """A replica whose records run out first gets empty batches."""
+        batches = self._part("validation")
+        if self._replicas == 1:
+            return batches
+        empty = tf.nest.map_structure(
+            lambda spec: tf.zeros([side or 0 for side in spec.shape], spec.dtype), batches.element_spec
+        )
+        nothing = tf.data.Dataset.from_tensors(empty).repeat()
+        return batches.concatenate(nothing).take(self._local_batches("validation"))
+
+    def whole_validation(self) -> Any:
+        return self._data.tf("validation", batch_size=self._recipe.batch_size, memory=self._recipe.memory)

@@ -1,0 +1,86 @@
+"""`fit` for a model that is mirrored over workers or cards. Keras 3's own fails under MultiWorkerMirroredStrategy."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from sparkml.dataset.tfdata import plain
+from sparkml.training.feed import Feed
+from sparkml.training.trial import scalars
+
+
+class Mirrored:
+    """Steps are the model's own `train_step` and `test_step`. All workers must make the same calls in order."""
+
+    def __init__(self, model: Any, strategy: Any, feed: Feed) -> None:
+        self._model, self._strategy, self._feed = model, strategy, feed
+
+    def summed(self, values: np.ndarray) -> np.ndarray:
+        """Over the workers."""
+        copies = self._strategy.experimental_distribute_values_from_function(lambda _: tf.constant(values))
+        return self._strategy.reduce("SUM", copies, None).numpy() / len(self._strategy.extended.worker_devices)
+
+    def _stepper(self, step: Any) -> Any:
+        def take(batches: Any) -> None:
+            self._strategy.run(plain(step), (next(batches),))
+
+        return tf.function(plain(take))
+
+    def _spread(self, batches: Any) -> Any:
+        return self._strategy.distribute_datasets_from_function(lambda _: batches)
+
+    def _results(self, prefix: str = "") -> dict[str, float]:
+        """Reading a metric sums its state over all replicas."""
+        return scalars(self._model.get_metrics_result(), prefix)
+
+    def fit(self, training: Any, validation: Any, epochs: range, callbacks: list[Any]) -> None:
+        model, steps = self._model, self._feed.steps("train")
+        with self._strategy.scope():
+            if hasattr(model, "_symbolic_build"):  # Keras 2 builds as it goes
+                specs = training.element_spec
+                batch = tf.nest.map_structure(lambda spec: tf.zeros([n or 1 for n in spec.shape], spec.dtype), specs)
+                model._symbolic_build(data_batch=batch)
+            model.optimizer.build(model.trainable_variables)
+        train, test = self._stepper(model.train_step), self._stepper(model.test_step)
+        training, validation = self._spread(training), None if validation is None else self._spread(validation)
+        listeners = keras.callbacks.CallbackList(callbacks, True, model=model, epochs=epochs.stop, steps=steps)
+        # Metrics after each batch cost a round between the workers, so they are read only for a callback that looks.
+        hooks = ("on_batch_end", "on_train_batch_end")
+        looks = any(
+            getattr(getattr(each, hook), "__func__", None) is not getattr(keras.callbacks.Callback, hook)
+            for each in callbacks
+            for hook in hooks
+        )
+        model.stop_training, logs = False, {}
+        listeners.on_train_begin()
+        for epoch in epochs:
+            model.reset_metrics()
+            listeners.on_epoch_begin(epoch)
+            batches = iter(training)
+            for step in range(steps):
+                listeners.on_train_batch_begin(step)
+                train(batches)
+                if looks:
+                    listeners.on_train_batch_end(step, self._results())
+                if model.stop_training:
+                    break
+            logs = self._results()
+            if validation is not None:
+                model.reset_metrics()
+                listeners.on_test_begin()
+                batches = iter(validation)
+                for _ in range(self._feed.steps("validation")):
+                    test(batches)
+                listeners.on_test_end(results := self._results())
+                logs |= {f"val_{name}": value for name, value in results.items()}
+            print(
+                f"Epoch {epoch + 1}/{epochs.stop}", *(f"{name}: {value:.4f}" for name, value in logs.items()), sep=" - "
+            )
+            listeners.on_epoch_end(epoch, logs)
+            if model.stop_training:
+                break
+        listeners.on_train_end(logs)

@@ -1,0 +1,207 @@
+"""One call of `tune`, from taking the search's folder to giving it back."""
+
+from __future__ import annotations
+
+import pickle
+import threading
+import time
+import uuid
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import closing, contextmanager, nullcontext, suppress
+from typing import Any
+
+from sparkml.cluster import checks, lease, mailbox
+from sparkml.cluster.layout import Layout, plan_layout, require_workstation_gpus
+from sparkml.cluster.parcel import pack
+from sparkml.cluster.pool import Pool
+from sparkml.cluster.session import Job, Session, will_start_local
+from sparkml.cluster.slot import SlotSpec, run_slot
+from sparkml.dataset.dataset import as_dataset
+from sparkml.errors import SparkMLError, UsageError
+from sparkml.messages import log, plural, quietly
+from sparkml.redaction import without_secrets
+from sparkml.reports import leaderboard, search_page
+from sparkml.reports.progress import Display, duration
+from sparkml.search import journal as journals
+from sparkml.search.journal import Journal, JournalReader
+from sparkml.search.state import FORMAT_VERSION, Goal, SearchState
+from sparkml.storage import locate, require_vacant, stopping_plainly
+from sparkml.tracking import provenance, store
+from sparkml.tracking.tracker import Tracker
+from sparkml.training.preload import Preload
+from sparkml.training.program import TrialProgram
+from sparkml.tuning import resume as resuming
+from sparkml.tuning.agenda import work_left
+from sparkml.tuning.driver import Driver
+from sparkml.tuning.options import TuneOptions, needs_data
+from sparkml.tuning.result import SearchResult
+from sparkml.tuning.triage import why_no_result
+
+
+class SearchCall:
+    """Making one checks the arguments of `tune`, and changes nothing."""
+
+    def __init__(self, arguments: Mapping[str, Any]) -> None:
+        self._options = options = TuneOptions.among(arguments)
+        self.folder, self.spark = locate(arguments["output"]), arguments["spark"]
+        self._data = None if arguments["data"] is None else as_dataset(arguments["data"])
+        if needs_data(options.trainer):
+            if self._data is None:
+                raise UsageError(f"{type(options.trainer).__name__} needs a dataset. Pass one as data.", ("data",))
+            self._data.shards("train")
+            if options.validation == "sidecar" and not options.trainer._input_fn:
+                self._data.shards("validation")
+        require_vacant(self.folder, {journals.FOLDER}, "a search")
+        self._parcel = pack(options.trainer, "The trainer")
+        if will_start_local(self.spark):
+            require_workstation_gpus(options.gpus)
+        self._lease = lease.Lease(self.folder)
+        self._started = time.monotonic()
+        self._slot_seconds: dict[str, float] = {}
+        self.opened, self.interrupt = threading.Event(), threading.Event()  # for other threads
+
+    def run(self) -> SearchResult:
+        with stopping_plainly(self.folder, "Run the same command again to resume."):
+            return self._run()
+
+    @contextmanager
+    def displayed(self) -> Iterator[Callable[..., None]]:
+        # A notebook's table stands in for a line about each trial.
+        with Display() as display, quietly() if display.is_in_notebook else nullcontext():
+            yield lambda state, last=False: display.show(
+                lambda: leaderboard.live(state, self._started),
+                lambda: leaderboard.progress_line(state),
+                lambda: search_page.live(self.folder, state),
+                last,
+            )
+
+    def _run(self) -> SearchResult:
+        with closing(Tracker(early=self._options.tracking_uri != store.NONE)) as tracker, self._lease:
+            state, settings, tracking_uri = self._read_folder()
+            retries = resuming.trials_to_retry(state, settings) if self._options.retry_failed else []
+            longer = resuming.trials_to_extend(state, settings)
+            unfinished = len(retries) + len(longer) + work_left(state, self._options)
+            cluster = None
+            if unfinished:
+                cluster = self._find_room(unfinished)
+            journal = self._open_journal(state, settings)
+            state.apply_all(journal.add("retried", trial=trial.number) for trial in retries)
+            state.apply_all(journal.add("extended", trial=trial.number) for trial in longer)
+            self.opened.set()
+            tracker.follow(self.folder, tracking_uri)
+            outcome, reason = "failed", None
+            try:
+                if cluster:
+                    self._drive(state, journal, *cluster)
+                if not state.ranked():
+                    raise SparkMLError(why_no_result(state))
+                outcome = "finished"
+            except KeyboardInterrupt:
+                outcome = "interrupted"
+                log.info(f"Interrupted. Run the same command again to resume {self.folder}.")
+                raise
+            except Exception as error:
+                reason = without_secrets(str(error))
+                raise
+            finally:
+                with suppress(OSError, SparkMLError):  # then the journal just stops, as it does when a driver is killed
+                    self._lease.check()
+                    spent = {use: round(seconds, 2) for use, seconds in self._slot_seconds.items()}
+                    state.apply(journal.add("closed", outcome=outcome, reason=reason, slot_seconds=spent))
+                    journal.flush()
+                    journal.merge()
+                tracker.finish()
+        result = SearchResult(self.folder, state, tracking_uri)
+        best, seconds = result.best, time.monotonic() - self._started
+        log.info(
+            f"Done in {duration(seconds)}. The best is trial {best.number}, with {state.goal.metric} {best.score:.5g}."
+        )
+        if cluster and (spending := leaderboard.spending_line(state)):
+            log.info(spending)
+        if result.confirmation:
+            log.info(result.confirmation.verdict)
+        return result
+
+    def _find_room(self, trials: int) -> tuple[Session, Layout]:
+        session, options = Session(self.spark), self._options
+        layout = plan_layout(session, options.parallel, options.gpus, trials, options.workers)
+        if hasattr(options.trainer, "_loop") or self._parcel.libraries & {"tensorflow", "keras"}:
+            checks.require_memory_for_tensorflow(session, layout.gpus)
+        return session, layout
+
+    def _read_folder(self) -> tuple[SearchState, dict[str, Any], str]:
+        """The search to go on with, or an empty one; this call's settings; and the MLflow store. Changes nothing."""
+        options, data = self._options, self._data
+        state = SearchState()
+        if not options.overwrite:
+            state.apply_all(JournalReader(self.folder).read())
+        tracking_uri = store.choose_uri(options.tracking_uri, state.settings.get("tracking_uri"))
+        function: Any = getattr(options.trainer, "_function", None)
+        built_in = f"({function.__name__})" if getattr(function, "__module__", "").startswith("sparkml.models") else ""
+        settings = {
+            "name": self.folder.name,
+            "trainer": type(options.trainer).__name__ + built_in if function else "function",
+            **{key: getattr(options, key) for key in ("metric", "mode", "trials", "epochs", "scheduler", "seed")},
+            **{
+                key: getattr(options, key)
+                for key in ("confirm", "parallel", "gpus", "workers", "validation", "trial_memory")
+            },
+            "sampler": options.sampler_name,
+            "space": options.space.describe(),
+            "dimensions": {name: [each.kind, each.values] for name, each in options.space.dimensions.items()},
+            "source": provenance.describe(),
+            "varying": options.space.varying,
+            "data": data and {"path": data.path, "fingerprint": data._manifest.fingerprint, "counts": data.counts},
+            "code": self._parcel.code,
+            "captured": self._parcel.captured,
+            "experiment": options.experiment or state.settings.get("experiment"),
+            "tracking_uri": without_secrets(tracking_uri),
+        }
+        if not (state.settings and resuming.goes_on(state, settings, options.resume == "force", self.folder)):
+            state = SearchState()
+        return state, settings, tracking_uri
+
+    def _open_journal(self, state: SearchState, settings: dict[str, Any]) -> Journal:
+        (self.folder / mailbox.FOLDER).delete()
+        if state.settings:
+            journal = Journal(self.folder, state.revision + 1)
+            ended = sum(trial.is_final for trial in state.trials)
+            log.info(f"Resuming {self.folder}, where {plural(ended, 'trial')} had ended.")
+        else:
+            for name in reversed((self.folder / journals.FOLDER).names()):  # so that what is left is always whole
+                (self.folder / journals.FOLDER / name).delete()
+            (self.folder / "trials").delete()
+            journal = Journal(self.folder, 0)
+            state.apply(journal.add("search", format_version=FORMAT_VERSION, id=uuid.uuid4().hex))
+        state.apply(journal.add("opened", settings=settings))
+        journal.flush()
+        return journal
+
+    def _drive(self, state: SearchState, journal: Journal, session: Session, layout: Layout) -> None:
+        options, folder = self._options, self.folder
+        log.info(layout.describe())
+        preload = Preload.guess(options.trainer, self._parcel)
+        program = TrialProgram(self._parcel, preload, folder, Goal(options.metric, options.mode), self._data)
+        box = folder / mailbox.FOLDER / self._lease.generation
+        spec = SlotSpec(folder, box, self._lease.path, layout, pickle.dumps(program), options.trial_memory)
+
+        def launch(job: int, seat: int) -> Job:
+            return session.start(lambda _: run_slot(spec, job, seat), 1, f"sparkml: {folder.name}", layout.gpus)
+
+        if self._lease.took_over:
+            time.sleep(1.5 * mailbox.Pace(box).heartbeat)  # the last driver's slots notice its death within a beat
+        with closing(Pool(box, layout, launch)) as pool, self.displayed() as show:
+
+            def tick() -> None:
+                self._lease.check()
+                if self.interrupt.is_set():
+                    raise KeyboardInterrupt
+                show(state)
+
+            pool.resize(layout.slots)  # the slots come up while the sampler is being loaded
+            driver = Driver(folder, state, journal, pool, options)
+            self._slot_seconds = driver.slot_seconds
+            try:
+                driver.run(tick)
+            finally:
+                show(state, last=True)
