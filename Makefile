@@ -1,19 +1,26 @@
-# Every target does its own set-up, in .venv.
+# Every target does its own set-up, in .venv or .venv-classic.
 PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
 RUN := PATH="$(BIN):$$PATH" scripts/with-java
 
-.PHONY: demo test test-quick lint install
+.PHONY: demo test test-quick test-classic test-gpu lint install
 
 demo: install
 	$(RUN) sparkml demo
 	@echo "(First run: source .venv/bin/activate)"
 
 test: install
-	$(RUN) pytest
+	$(RUN) pytest -n 2 --dist loadfile
 
 test-quick: install
-	$(RUN) pytest -m "not slow"
+	$(RUN) pytest -n 2 --dist loadfile -m "not slow"
+
+test-classic: .venv-classic/installed
+	PATH="$(CURDIR)/.venv-classic/bin:$$PATH" scripts/with-java pytest tests/test_stacks.py tests/test_golden.py
+
+test-gpu: install
+	$(BIN)/python -m uv pip install --quiet --constraint constraints/current.txt --editable ".[gpu]"
+	SPARKML_TEST_GPU=1 $(RUN) pytest tests/cluster/test_real_gpu.py
 
 lint: install
 	$(BIN)/ruff check .
@@ -23,9 +30,8 @@ lint: install
 
 install: .venv/installed
 
-# pip compiles bytecode as it installs. Without that, TensorFlow takes three times as long to import.
 .venv/installed: pyproject.toml constraints/current.txt
-	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "sparkml needs Python 3.11 or newer. Name one: make PYTHON=python3.12")'
-	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --constraint constraints/current.txt --editable ".[dev]"
-	touch $@
+	PYTHON=$(PYTHON) scripts/make-venv .venv constraints/current.txt ".[dev]"
+
+.venv-classic/installed: pyproject.toml constraints/classic.txt
+	PYTHON=$(PYTHON) scripts/make-venv .venv-classic constraints/classic.txt ".[petastorm]" pytest hypothesis

@@ -11,3 +11,7 @@ tune:
   mode: max
   trials: 10
   epochs: 12
+
+evaluate:
+  slices: [label]
+  output: runs/flowers-evaluation

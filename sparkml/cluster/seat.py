@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import platform
 from typing import NamedTuple
 
 from sparkml import resources
@@ -28,6 +29,8 @@ def take_seat(layout: Layout, number: int, memory_limit: int | None = None) -> S
     memory = layout.memory or int(resources.memory() * 0.85 * share)
     environment = {
         "TF_CPP_MIN_LOG_LEVEL": "1" if addresses else "3",  # without a GPU, it logs the lack of CUDA as an error
+        # TensorFlow turns oneDNN on for some Intel processors alone. It is as much of a gain on AMD's.
+        **({"TF_ENABLE_ONEDNN_OPTS": "1"} if platform.machine() == "x86_64" and not addresses else {}),
         resources.CACHE_VARIABLE: str(resources.cache_folder()),  # a trial has a TMPDIR of its own
         **os.environ,
         **gpus.environment(addresses, layout.gpus),

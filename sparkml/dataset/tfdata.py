@@ -41,10 +41,10 @@ def from_memory(images: np.ndarray, labels: np.ndarray | None, batch_size: int, 
         return batches(tf.argsort(keys))
 
     if seed is None:
-        return _finish(batches(tf.range(count)), steps)
+        return _finish(batches(tf.range(count)), steps, tuned=False)
     # Shuffling whole index arrays is several times faster than passing single indices through `shuffle`.
     draws = tf.data.Dataset.random(seed, rerandomize_each_iteration=True).take(1)
-    return _finish(draws.flat_map(plain(shuffled)), steps)
+    return _finish(draws.flat_map(plain(shuffled)), steps, tuned=False)
 
 
 def _gatherer(arrays: list[np.ndarray]) -> Callable[[Any], Any]:
@@ -144,11 +144,15 @@ def _parse(batch: Any, manifest: Manifest) -> Any:
     return (images, parsed["label"]) if kind else images
 
 
-def _finish(batches: Any, steps: int) -> Any:
+def _finish(batches: Any, steps: int, *, tuned: bool = True) -> Any:
     """Left alone, each pipeline plans on every core and half the machine's free memory."""
     options = tf.data.Options()
     options.threading.private_threadpool_size = resources.input_cores()
     options.threading.max_intra_op_parallelism = 1
     options.autotune.cpu_budget = resources.input_cores()
     options.autotune.ram_budget = resources.input_memory()
+    if not tuned:  # rewriting the graph takes a tenth of a second at every pass, longer than a small split does
+        options.autotune.enabled = False
+        options.experimental_optimization.apply_default_optimizations = False
+        options.experimental_optimization.inject_prefetch = False
     return batches.apply(tf.data.experimental.assert_cardinality(steps)).prefetch(2).with_options(options)

@@ -132,11 +132,11 @@ def _decode_plain_jpeg(data: bytes, target: Geometry | None) -> Picture | None:
 
 def _decode_plain_png(data: bytes) -> Picture | None:
     """For small files, most of Pillow's time goes on opening them. This takes those with one block of 8-bit pixels."""
-    if len(data) < _PLAIN_PNG.size or not data.endswith(_PNG_END):
+    if len(data) < _PLAIN_PNG.size:
         return None
     width, height, depth, colour, interlace, checksum, length, chunk = _PLAIN_PNG.unpack_from(data)
     mode = {0: "L", 2: "RGB"}.get(colour)
-    is_plain = (depth, interlace, chunk, length) == (8, 0, b"IDAT", len(data) - _PLAIN_PNG.size - 4 - len(_PNG_END))
+    is_plain = (depth, interlace, chunk) == (8, 0, b"IDAT") and data.startswith(_PNG_END, _PLAIN_PNG.size + length + 4)
     if not (mode and is_plain and 0 < width * height <= 2**16 and zlib.crc32(data[12:29]) == checksum):
         return None
     try:

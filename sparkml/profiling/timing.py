@@ -22,7 +22,7 @@ class Enough(BaseException):
 
 
 class Stopwatch:
-    """`tick` is to be called after each step. It goes on past `steps` until `least` seconds have been seen."""
+    """`tick` is to be called after each step. It warms up for `least` seconds, and times at least as long."""
 
     def __init__(
         self, steps: int, least: float = 0, *, traced: bool = False, on_warm: Callable[[], None] | None = None
@@ -30,14 +30,17 @@ class Stopwatch:
         self._wanted, self._least, self._traced, self._on_warm = steps, least, traced, on_warm
         self._made, self._began, self._ticks = time.perf_counter(), 0.0, 0
         self.first = self.seconds = math.nan  # for the first step, with its tracing and compiling; for a later one
-        self.steps = 0
+        self.steps = self._warm_ticks = 0
         self.events: list[traces.Event] = []
 
     def tick(self) -> None:
         now, self._ticks = time.perf_counter(), self._ticks + 1
         if self._ticks == 1:
             self.first = now - self._made
-        elif self._ticks == WARM_UP:
+        elif not self._began:
+            if self._ticks < WARM_UP or now - self._made - self.first < self._least:
+                return
+            self._warm_ticks = self._ticks
             if self._on_warm:
                 self._on_warm()
             if self._traced:
@@ -45,9 +48,9 @@ class Stopwatch:
                 options = tf.profiler.experimental.ProfilerOptions(host_tracer_level=3, python_tracer_level=0)
                 tf.profiler.experimental.start(self._folder.name, options)
             self._began = time.perf_counter()
-        elif self._ticks >= WARM_UP + self._wanted and now - self._began >= self._least:
+        elif self._ticks >= self._warm_ticks + self._wanted and now - self._began >= self._least:
             tf.test.experimental.sync_devices() if tf.executing_eagerly() else None
-            self.steps = self._ticks - WARM_UP
+            self.steps = self._ticks - self._warm_ticks
             self.seconds = (time.perf_counter() - self._began) / self.steps
             raise Enough
 

@@ -9,6 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 Row = dict[str, Any]
 _OP = re.compile(r"([\w./>-]+):(\w+)")
 _MOST_EVENTS = 60_000  # in the trace for Perfetto
@@ -88,11 +90,22 @@ def _working(events: list[Event]) -> list[tuple[str, str, Event]]:
     return [(name, kind, event) for name, kind, event in ops if event.device == "GPU" or name not in on_card]
 
 
+def _shares(events: list[Event]) -> list[float]:
+    """Ops that run at once split that time between them, so that all of them add up to the time that has passed."""
+    moments = np.array([[event.start, event.start + event.seconds] for event in events]).reshape(-1, 2)
+    order = np.argsort(moments.ravel(), kind="stable")
+    times, running = moments.ravel()[order], np.cumsum(np.where(order % 2, -1, 1))
+    clock = np.zeros(len(order))
+    clock[order[1:]] = np.cumsum(np.diff(times) / np.maximum(1, running[:-1]))
+    return np.diff(clock.reshape(-1, 2)).ravel().tolist()
+
+
 def op_rows(events: list[Event], steps: int) -> list[Row]:
     """Seconds are for one step."""
     seconds: dict[tuple[str, str, str], float] = defaultdict(float)
-    for name, kind, event in _working(events):
-        seconds[name, kind, event.device] += max(0, event.own) / steps
+    working = _working(events)
+    for (name, kind, event), share in zip(working, _shares([event for _, _, event in working]), strict=True):
+        seconds[name, kind, event.device] += share / steps
     return [{"op": op, "type": kind, "device": device, "seconds": each} for (op, kind, device), each in seconds.items()]
 
 

@@ -3,7 +3,6 @@ import os
 import re
 import signal
 import subprocess
-import sys
 import urllib.request
 from pathlib import Path
 
@@ -11,7 +10,7 @@ import psutil
 import pytest
 
 import sparkml
-from tests.helpers import PROJECT, is_alive, put, run, wait_until, write_classes
+from tests.helpers import PROJECT, is_alive, put, run, wait_until
 
 
 def test_exit_status_tells_bad_usage_from_failure():
@@ -47,25 +46,6 @@ def test_the_demo_runs_quietly_and_its_dashboard_opens(monkeypatch):
             ui.send_signal(signal.SIGINT)
     assert ui.returncode == 130
     wait_until(lambda: not any(is_alive(server.pid) for server in servers))
-
-
-@pytest.mark.slow
-def test_run_goes_from_folders_to_a_keras_model_without_tensorflow_on_the_driver():
-    write_classes("photos", per_class=20)
-    command = """
-import atexit, pathlib, sys
-from sparkml.cli import main
-atexit.register(lambda: pathlib.Path("loaded").write_text(str("tensorflow" in sys.modules)))
-main()
-"""
-    overrides = ["prepare.size=8", "tune.trials=1", "tune.epochs=2"]
-    done = run(sys.executable, "-c", command, "run", PROJECT / "conf/flowers.yaml", *overrides, "--json")
-    summary = json.loads(done.stdout)
-    assert summary["prepare"]["counts"]["train"] == 48
-    assert (summary["tune"]["status"], summary["tune"]["best"]["epochs"]) == ("finished", 2)
-    assert Path("runs/flowers/trials/trial-000/model/model.keras").exists()
-    assert Path("loaded").read_text() == "False"
-    assert "Epoch 2/2" in run("sparkml", "inspect", "runs/flowers", "--trial", "0").stdout
 
 
 @pytest.mark.slow

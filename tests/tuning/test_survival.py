@@ -3,11 +3,9 @@
 import json
 import os
 import signal
-import socket
 import subprocess
 import sys
 import time
-import urllib.request
 from collections import Counter
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -19,6 +17,7 @@ import sparkml
 from sparkml import SparkMLError, resources
 from sparkml.cluster.watchdog import Watchdog
 from tests.helpers import is_alive, mlflow_runs, put, run, search, wait_until
+from tests.servers import free_ports, mlflow_server
 
 pytestmark = pytest.mark.slow
 
@@ -128,48 +127,19 @@ def test_a_stopped_driver_leaves_nothing_running_and_the_same_command_resumes(ho
     assert assert_whole(["1 3", "2 3"]).run_id == run_id
 
 
-@contextmanager
-def mlflow_server(port):
-    options = [
-        "--backend-store-uri",
-        "sqlite:///server.db",
-        "--host",
-        "127.0.0.1",
-        "--port",
-        str(port),
-        "--workers",
-        "1",
-    ]
-    environment = os.environ | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
-    server = subprocess.Popen(["mlflow", "server", *options], env=environment, start_new_session=True)
-
-    def answers():
-        with suppress(OSError), urllib.request.urlopen(f"http://127.0.0.1:{port}/health"):
-            return True
-
-    try:
-        wait_until(answers)
-        yield
-    finally:
-        os.killpg(server.pid, signal.SIGKILL)
-        server.wait()
-
-
 def test_training_goes_on_while_mlflow_is_down_and_every_point_arrives_once():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
+    [port] = free_ports(1)
     uri = f"http://127.0.0.1:{port}"
     with stalled_search([1, 2], MLFLOW_TRACKING_URI=uri) as (driver, trials):
         wait_until(lambda: "Cannot write to MLflow" in Path("said").read_text())
-        with mlflow_server(port):
+        with mlflow_server("server", port):
             wait_until(lambda: "MLflow is back" in Path("said").read_text())
             assert mlflow_runs(sparkml.open_search("run"))[2]["trial-001"].info.status == "RUNNING"
         for trial in trials:
             trial.parent().kill()
         assert driver.wait(200) == 0
     assert "sparkml sync" in Path("said").read_text()
-    with mlflow_server(port):
+    with mlflow_server("server", port):
         for _ in range(2):
             run("sparkml", "sync", "run", "--tracking-uri", uri)
         assert_whole(["1 3", "2 3"])

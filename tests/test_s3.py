@@ -1,0 +1,100 @@
+"""Sources, datasets and searches on a real S3 server."""
+
+import os
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import sparkml
+from sparkml import SparkMLError, resources
+from sparkml.storage import locate
+from tests import servers
+from tests.helpers import mlflow_runs, search
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture(scope="module")
+def bucket(tmp_path_factory):
+    with servers.s3(tmp_path_factory.mktemp("s3")) as proxy:
+        yield proxy
+
+
+@pytest.fixture(scope="module")
+def remote(bucket, shapes):
+    locate(Path(shapes.path).parent / "images").copy_to(locate(bucket.uri("photos")))
+    return sparkml.prepare(bucket.uri("photos"), bucket.uri("data"))
+
+
+def downloads(bucket):
+    return sum(method == "GET" and path.endswith(".tfrecords") for method, path in bucket.requests)
+
+
+def test_a_dataset_is_the_same_as_a_local_one(remote, shapes):
+    assert (remote.path, remote._manifest.shards) == ("s3://bucket/data", shapes._manifest.shards)
+
+
+def test_a_search_outlasts_faults_stages_each_shard_once_and_keeps_no_secret(bucket, remote, tmp_path, said):
+    uri, cache = bucket.uri("anything"), str(tmp_path / "cache")
+
+    def train(trial):
+        os.environ[resources.CACHE_VARIABLE] = cache
+        print("reading", uri)
+        if trial.number == 2:
+            raise OSError(f"cannot read {uri}")
+        (trial.folder / "weights").write_text("w")
+        trial.report(loss=len(trial.data.numpy("train")[0]), checkpoint=trial.folder / "weights")
+
+    outage = []
+
+    def fails(method, path):
+        if method == "PUT" and "/checkpoints/" in path and not outage:
+            outage.append(time.monotonic())
+        return bool(outage) and time.monotonic() < outage[0] + 4
+
+    bucket.requests.clear()
+    bucket.fails = fails
+    result = search(train, remote, output=bucket.uri("run"), trials=3, tracking_uri=None)
+    assert outage and result.trials[["state", "attempts"]].values.tolist() == [["complete", 1]] * 2 + [["failed", 1]]
+    assert result.best.score == 96 and downloads(bucket) == len(remote.shards("train"))
+    locate(bucket.uri("run")).copy_to(locate("copy"))
+    client, parent, children = mlflow_runs(result)
+    for run in (parent, *children.values()):
+        client.download_artifacts(run.info.run_id, "", str(Path("copy")))
+    kept = [path.read_text() for path in Path("copy").rglob("*") if path.is_file()]
+    assert "s3://***@bucket/anything" in result.trial(2).error
+    assert not [text for text in (*kept, said.text, repr((parent, children))) if servers.SECRET in text]
+
+
+def test_a_wrong_secret_fails_at_once_and_is_not_shown(bucket):
+    with pytest.raises(SparkMLError, match="s3://bucket/data") as raised:
+        sparkml.open_dataset(bucket.uri("data", "not-the-right-one"))
+    assert "not-the-right-one" not in str(raised.value)
+    with pytest.raises(SparkMLError, match="holds a password"):
+        search(print, space={"weights": bucket.uri("weights")})
+
+
+def test_the_cache_checks_and_evicts_and_what_does_not_fit_streams(bucket, remote, shapes, monkeypatch, tmp_path):
+    size = sum(shard.bytes for shard in remote._manifest.shards)
+    monkeypatch.setenv(resources.CACHE_VARIABLE, str(tmp_path / "cache"))
+    monkeypatch.setenv("SPARKML_CACHE_SIZE", str(size * 3 // 2))
+    other = sparkml.prepare(Path(shapes.path).parent / "images", "other", seed=1)
+    locate("other").copy_to(locate(bucket.uri("other")))
+
+    def cached():
+        return [path.parent.name for path in tmp_path.glob("cache/*/claim")]
+
+    reading = sparkml.open_dataset(bucket.uri("data"))
+    reading.numpy("test")
+    streamed = sparkml.open_dataset(bucket.uri("other")).tf("train", memory=False, shuffle=False)
+    assert np.array_equal(np.concatenate([images for images, _ in streamed]), other.numpy("train")[0])
+    assert cached() == [remote._manifest.fingerprint]
+    reading._staging._hold.close()
+    sparkml.open_dataset(bucket.uri("other")).numpy("test")
+    assert cached() == [other._manifest.fingerprint]
+    shard = locate(bucket.uri("other")) / other._shards("validation")[0].name
+    shard.write(shard.read()[::-1])
+    with pytest.raises(SparkMLError, match="fails its checksum"):
+        sparkml.open_dataset(bucket.uri("other")).numpy("validation")

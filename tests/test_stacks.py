@@ -1,0 +1,102 @@
+"""Petastorm, and what differs between the two stacks. `make test-classic` runs this file on the classic one."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+from pyarrow import parquet
+
+import sparkml
+from sparkml import SparkMLError
+from sparkml.training.bridge import is_native
+from tests.helpers import mlflow_runs, records, search, shared
+
+pytestmark = pytest.mark.usefixtures("spark")
+classic = pytest.mark.skipif(not is_native(), reason="needs the classic stack; run make test-classic")
+current = pytest.mark.skipif(is_native(), reason="for the current stack")
+
+
+def test_a_petastorm_store_is_a_source_and_its_metadata_is_never_unpickled():
+    store = shared("petastorm/0.7.6")
+    options = {"image_column": "image_png", "label_column": "partition_key", "encoding": "raw"}
+    data = sparkml.prepare(store, "data", **options)
+    assert (sum(data.counts.values()), len(data.classes), data.shape) == (100, 10, (32, 16, 3))
+    assert sorted(row["id2"][0] for row in records(data).values()) == [0] * 50 + [1] * 50
+
+
+def test_stores_are_plain_parquet_with_row_groups_for_many_readers(shapes):
+    shapes.to_petastorm("store")
+    [path] = Path("store/train").glob("*.parquet")
+    file = parquet.ParquetFile(path)
+    assert file.num_row_groups >= 64 and file.read()["label"].to_pylist() == shapes.numpy("train")[1].tolist()
+    again = sparkml.prepare("store/test", "again", splits={"test": 1})
+    assert sorted(each.tobytes() for each in again.numpy("test")[0]) == sorted(
+        each.tobytes() for each in shapes.numpy("test")[0]
+    )
+
+
+@current
+@pytest.mark.slow
+def test_what_needs_the_classic_stack_says_so(shapes):
+    with pytest.raises(SparkMLError, match=r"Petastorm cannot be imported.*pyarrow 14"):
+        shapes.to_petastorm("store").tf("train")
+    with pytest.raises(SparkMLError, match="only on the classic stack"):
+        search(sparkml.EstimatorTrainer(sparkml.models.estimator_cnn), shapes, workers=2)
+
+
+@classic
+def test_petastorms_own_readers_read_the_stores(shapes):
+    from petastorm import make_batch_reader, make_reader
+
+    shapes.to_petastorm("store")
+    url, ids = Path("store/train").absolute().as_uri(), []
+    for shard in range(8):
+        with make_batch_reader(url, cur_shard=shard, shard_count=8, workers_count=1) as reader:
+            ids.append([name for batch in reader for name in batch.id])
+    assert all(ids) and len({name for part in ids for name in part}) == sum(map(len, ids)) == 96
+    with make_reader(url, shuffle_row_groups=False, reader_pool_type="dummy") as reader:
+        assert np.array_equal([row.image for row in reader], shapes.numpy("train")[0])
+
+
+@classic
+def test_the_main_job_with_a_native_estimator_fed_by_petastorm(shapes):
+    trainer, space = sparkml.EstimatorTrainer(sparkml.models.estimator_cnn), {"lr": [1e-2, 1e-8], "batch_size": 16}
+    options = {"metric": "val_accuracy", "mode": "max", "epochs": 2, "parallel": 1, "tracking_uri": None}
+    result = search(trainer, shapes.to_petastorm("store"), space=space, **options)
+    assert (result.best.params["lr"], result.best.score, len(mlflow_runs(result)[2])) == (1e-2, 1, 2)
+    assert sparkml.evaluate(result, shapes, slices=["label"]).metrics["value"][0] == 1
+
+
+@classic
+def test_an_estimator_trains_on_two_workers(shapes):
+    def model_fn(features, labels, mode, params):
+        import tensorflow as tf
+
+        v1 = tf.compat.v1
+        logits = v1.layers.dense(
+            v1.layers.flatten(tf.cast(features["image"], tf.float32) / 255), 3, kernel_initializer="zeros"
+        )
+        if mode == "infer":
+            return tf.estimator.EstimatorSpec(mode, {"logits": logits})
+        loss = v1.losses.sparse_softmax_cross_entropy(labels, logits)
+        step = v1.train.GradientDescentOptimizer(0.02).minimize(loss, v1.train.get_global_step())
+        return tf.estimator.EstimatorSpec(mode, loss=loss, train_op=step)
+
+    trainer, params = sparkml.EstimatorTrainer(model_fn), {"batch_size": 96}
+    together = sparkml.train(
+        trainer, shapes, output="run", params=params, epochs=3, workers=2, trial_timeout=200, tracking_uri="none"
+    )
+    alone = sparkml.debug_trial(trainer, shapes, params=params, epochs=3, metric="val_loss")
+    assert together.metrics == pytest.approx(alone[-1], rel=1e-4)
+
+
+@classic
+def test_keras_2_trains_and_its_card_says_so(shapes):
+    def train(trial):
+        sparkml.KerasTrainer(sparkml.models.keras_cnn)(trial)
+        card = json.loads(next(trial._search.fetch(None).rglob("sparkml-model.json")).read_text())
+        assert card["libraries"]["keras"].startswith("2.")
+
+    params = {"lr": 0.01, "batch_size": 16, "fit_flip": "both", "fit_schedule": "cosine"}
+    assert sparkml.debug_trial(train, shapes, params=params, epochs=3)[-1]["val_accuracy"] == 1

@@ -1,0 +1,132 @@
+"""The `fit_` params, and the built-in models. Trials run in this process."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from sklearn.metrics import f1_score
+
+import sparkml
+from sparkml import SparkMLError
+from sparkml.training import outputs
+from sparkml.training.recipe import Recipe
+from tests.helpers import search
+
+
+def linear(params, data):
+    import keras
+
+    layers = [keras.Input(data.shape), keras.layers.Rescaling(1 / 255), keras.layers.Flatten(), keras.layers.Dense(3)]
+    model = keras.Sequential(layers)
+    model.compile(keras.optimizers.SGD(0.1), keras.losses.SparseCategoricalCrossentropy(True))
+    return model
+
+
+def in_trial(function, data, seed=0, **params):
+    found = []
+    sparkml.debug_trial(lambda trial: found.append(function(trial)), data, params=params, seed=seed, epochs=4)
+    return found[0]
+
+
+@pytest.mark.parametrize(
+    ("space", "message"),
+    [({"fit_flips": "both"}, "Did you mean 'fit_flip'"), ({"fit_randaugment": sparkml.uniform(0, 9)}, "from 0 to 1")],
+)
+def test_a_slip_is_named_before_the_search(space, message):
+    with pytest.raises(SparkMLError, match=message):
+        search(sparkml.KerasTrainer(linear), space=space)
+
+
+@given(st.sampled_from(["cosine", "warmup_cosine", "step"]), st.integers(1, 200))
+def test_a_schedule_peaks_at_the_rate_and_never_reaches_zero(schedule, epochs):
+    factors = [Recipe(1, schedule=schedule).rate_factor(epoch, epochs) for epoch in range(1, epochs + 1)]
+    falling = factors[factors.index(max(factors)) :]
+    assert min(factors) > 0 and falling == sorted(falling, reverse=True) and (max(factors) == 1 or epochs == 1)
+
+
+@given(st.integers(0, 999))
+def test_f1_is_over_the_whole_split(seed):
+    rng = np.random.default_rng(seed)
+    scores, labels = rng.normal(size=(40, 5)), rng.integers(0, 4, 40)
+    found = outputs.f1_scores(outputs.f1_counts([(scores[:7], labels[:7]), (scores[7:], labels[7:])], "class", 5))
+    assert list(found.values()) == pytest.approx(
+        [f1_score(labels, scores.argmax(1), average=how) for how in ("macro", "weighted")]
+    )
+
+
+@pytest.mark.slow
+def test_augmentation_follows_the_seed_and_leaves_validation_alone(shapes):
+    def batches(trial):
+        loop = sparkml.KerasTrainer(linear)._loop(trial)
+        return [next(loop.batches(mode).as_numpy_iterator())[0] for mode in ("train", "eval")]
+
+    params = {"fit_flip": "both", "fit_crop": 0.2, "batch_size": 96}
+    (first, validation), (again, _), (other, _) = (in_trial(batches, shapes, seed, **params) for seed in (1, 1, 2))
+    stored = {image.tobytes() for image in shapes.numpy("train")[0]}
+    assert np.array_equal(first, again) and not np.array_equal(first, other)
+    assert np.array_equal(validation, shapes.numpy("validation")[0])
+    for changed in (first, in_trial(batches, shapes, fit_randaugment=0.5, batch_size=96)[0]):
+        assert changed.dtype == np.uint8 and sum(image.tobytes() in stored for image in changed) < 48
+
+
+@pytest.mark.slow
+def test_weights_schedule_xla_and_precision_reach_a_keras_model(shapes):
+    import keras
+
+    def train(trial):
+        rates = []
+        note = keras.callbacks.LambdaCallback(
+            on_epoch_end=lambda *_: rates.append(float(loop.model.optimizer.learning_rate))
+        )
+        loop = sparkml.KerasTrainer(linear, callbacks=lambda params: [note])._loop(trial)
+        loop.run()
+        return loop.model, rates
+
+    params = {
+        "fit_class_weight": {"red": 0},
+        "fit_schedule": "step",
+        "fit_xla": True,
+        "fit_precision": "mixed_bfloat16",
+    }
+    model, rates = in_trial(train, shapes, **params)
+    keras.mixed_precision.set_global_policy("float32")
+    assert rates == pytest.approx([0.1, 0.1, 0.01, 0.001])
+    assert (model.jit_compile, model.layers[-1].compute_dtype) == (True, "bfloat16")
+    assert set(np.asarray(model(shapes.numpy("test")[0]), float).argmax(1)) == {0, 1}
+
+
+@pytest.mark.slow
+def test_the_residual_network_learns(shapes):
+    params = {"width": 4, "activation": "gelu", "batch_size": 8, "lr": 0.01}
+    epochs = sparkml.debug_trial(sparkml.KerasTrainer(sparkml.models.keras_resnet), shapes, params=params, epochs=4)
+    assert epochs[-1]["val_accuracy"] == 1
+
+
+@pytest.mark.slow
+def test_fine_tuning_takes_a_file_of_weights_and_scales_as_its_backbone_wants():
+    from types import SimpleNamespace
+
+    import keras
+
+    original = keras.applications.MobileNet(include_top=False, weights=None, input_shape=(32, 32, 3), pooling="avg")
+    original.save_weights("backbone.weights.h5")
+    data = SimpleNamespace(shape=(32, 32, 3), label_kind="class", classes=["a", "b"])
+    model = sparkml.models.keras_finetune(
+        {"backbone": "MobileNet", "weights": "backbone.weights.h5", "unfreeze": 0.1}, data
+    )
+    backbone = next(layer for layer in model.layers if isinstance(layer, keras.Model))
+    assert np.array_equal(backbone.get_weights()[0], original.get_weights()[0])
+    assert 0 < len(backbone.trainable_weights) <= 4
+    images = np.random.default_rng(0).integers(0, 256, (2, 4, 4, 3)).astype(np.float32)
+    for preprocess in (keras.applications.mobilenet.preprocess_input, keras.applications.resnet50.preprocess_input):
+        ours = sparkml.models.finetune._input_layer(preprocess, 3)(images)
+        assert np.asarray(ours) == pytest.approx(preprocess(images.copy()), abs=1e-3)
+
+
+@pytest.mark.slow
+def test_parts_hold_each_record_once_however_the_shards_fall(shapes):
+    for memory in (True, False):
+        parts = [
+            list(shapes.tf("test", batch_size=2, memory=memory, part=(at, 5)).as_numpy_iterator()) for at in range(5)
+        ]
+        assert np.array_equal(np.concatenate([images for part in parts for images, _ in part]), shapes.numpy("test")[0])
