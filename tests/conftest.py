@@ -15,7 +15,8 @@ os.environ.update(
     SPARK_LOCAL_IP="127.0.0.1",
     CUDA_VISIBLE_DEVICES="" if "SPARKML_TEST_GPU" not in os.environ else os.environ.get("CUDA_VISIBLE_DEVICES", "0"),
     # These JVMs live for seconds. Compiling and verifying less halves the CPU time that they take.
-    JDK_JAVA_OPTIONS="-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -XX:-UsePerfData -XX:-BytecodeVerificationRemote",
+    JDK_JAVA_OPTIONS="-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -XX:-UsePerfData"
+    " -XX:+UnlockDiagnosticVMOptions -XX:-BytecodeVerificationRemote",
     PATH=os.path.dirname(sys.executable) + os.pathsep + os.environ["PATH"],
 )
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)

@@ -30,6 +30,10 @@ class Areas(NamedTuple):
     from_negatives: np.ndarray
     rarer: np.ndarray  # the count of the rarer kind
 
+    def error(self) -> np.ndarray:
+        """The standard error. A few records that happen to agree show no spread, so one more is taken to differ."""
+        return np.sqrt(self.from_positives + self.from_negatives + (0.5 / self.rarer) ** 2)
+
     def averaged(self) -> tuple[np.ndarray, np.ndarray]:
         """The mean over classes, and its standard error. A record that is hard for its own class is often hard for
         another too, so the two parts are added as if they always went together.
@@ -53,27 +57,22 @@ def areas(histograms: np.ndarray) -> dict[str, Areas]:
     rarer = np.minimum(all_positives, all_negatives)[..., 0]
 
     def summarised(of_positive: np.ndarray, of_negative: np.ndarray, value: np.ndarray) -> Areas:
-        parts = []
-        for counts, total, influence in (
-            (positives, all_positives, of_positive),
-            (negatives, all_negatives, of_negative),
-        ):
-            centred = influence - (counts * influence).sum(-1, keepdims=True) / total
-            parts.append(np.where(rarer > 0, (counts * centred**2).sum(-1), np.nan))
-        return Areas(np.where(rarer > 0, value, np.nan), parts[0], parts[1], rarer)
+        parts = value[..., 0], (positives * of_positive**2).sum(-1), (negatives * of_negative**2).sum(-1)
+        area, from_positives, from_negatives = (np.where(rarer > 0, part, np.nan) for part in parts)
+        return Areas(area, from_positives, from_negatives, rarer)
 
     def from_here_down(values: np.ndarray) -> np.ndarray:
         return values[..., ::-1].cumsum(-1)[..., ::-1]
 
     with np.errstate(divide="ignore", invalid="ignore"):
         beats, beaten = 1 - (alarms - negatives / 2) / all_negatives, (hits - positives / 2) / all_positives
-        roc = summarised(beats / all_positives, beaten / all_negatives, (positives * beats).sum(-1) / hits[..., -1])
+        roc = (positives * beats).sum(-1, keepdims=True) / all_positives
         called = np.maximum(hits + alarms, 1)
         precision, pull = hits / called, positives / called**2
-        of_positive = (precision + from_here_down(pull * alarms)) / all_positives
-        average = (positives * precision).sum(-1) / hits[..., -1]
+        average = (positives * precision).sum(-1, keepdims=True) / all_positives
+        of_positive = (precision - average + from_here_down(pull * alarms)) / all_positives
         return {
-            "roc_auc": roc,
+            "roc_auc": summarised((beats - roc) / all_positives, (beaten - roc) / all_negatives, roc),
             "pr_auc": summarised(of_positive, -from_here_down(pull * hits) / all_positives, average),
         }
 

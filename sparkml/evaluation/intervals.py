@@ -48,7 +48,7 @@ def _interval(estimate: Estimate) -> tuple[np.ndarray, np.ndarray]:
     if kind == "f1":  # a plain function of the share of hits among the records that have the class or were given it
         low, high = wilson(value / (2 - value), count)
         return 2 * low / (1 + low), 2 * high / (1 + high)
-    factor = _Z if replicates is None else _student(count)
+    factor = stdtrit(np.maximum(1, count - 1), 0.975) if replicates is None else _student(count)
     if noise is not None:  # chance adds to an absolute gap, and never takes from it
         reach = factor * np.maximum(error, noise / 3)
         return np.maximum(0, value - noise - reach), np.minimum(1, value + reach)
@@ -59,8 +59,10 @@ def _interval(estimate: Estimate) -> tuple[np.ndarray, np.ndarray]:
     if kind == "any":
         return value - reach, value + reach
     size = value if kind == "positive" else 1 - value  # errors have a long tail, which a logarithm evens out
-    stretch = np.exp(np.where(size > 0, np.minimum(reach / size, 50), np.nan))
-    return (size / stretch, size * stretch) if kind == "positive" else (1 - size * stretch, 1 - size / stretch)
+    relative = np.where(size > 0, np.minimum(reach / size, 5), np.nan)
+    # A sample that missed the rare large errors understates its own spread too, so that side reaches further.
+    least, most = size * np.exp(-relative), size * np.exp(relative * (1 + np.minimum(relative, 0.5)))
+    return (least, most) if kind == "positive" else (1 - most, 1 - least)
 
 
 def _estimates(problem: Problem, blocks: Blocks, prefix: str, by_class: bool) -> dict[str, Estimate]:
@@ -87,7 +89,7 @@ def _estimates(problem: Problem, blocks: Blocks, prefix: str, by_class: bool) ->
     if isinstance(problem, Classes) and curves.BLOCK in own:
         is_binary = len(problem.classes) == 2 and not problem.is_multilabel
         for name, areas in curves.areas(own[curves.BLOCK]).items():
-            errors = np.sqrt(areas.from_positives + areas.from_negatives)
+            errors = areas.error()
             value, error = (areas.value[:, 1], errors[:, 1]) if is_binary else areas.averaged()
             evidence = areas.rarer[:, 1] if is_binary else np.minimum(count, areas.rarer.sum(1))
             found[name] = Estimate(Value(value, "unit", count), evidence, error, None)

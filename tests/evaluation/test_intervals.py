@@ -52,7 +52,6 @@ def test_intervals_cover_as_they_claim(population, size):
     covered = samples["value_true"].between(samples["low"], samples["high"]).groupby(samples["metric"]).mean()
     paired = samples.dropna(subset="change")
     paired = paired["change_true"].between(paired["change_low"], paired["change_high"]).groupby(paired["metric"]).mean()
-    print(covered.round(3).to_dict(), paired.round(3).to_dict())
     # With 600 samples, a true 95% is seen as at least 92% all but once in a thousand times.
     assert covered.min() >= 0.92 and covered.median() <= 0.97
     assert paired.min() >= 0.92
