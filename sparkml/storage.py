@@ -130,10 +130,12 @@ class Location(ABC):
 
     def copy_to(self, target: Location) -> None:
         """Copies a file or a whole folder, between any two file systems."""
-        entry = self.stat()
+        self._copy(target, self.stat())
+
+    def _copy(self, target: Location, entry: Entry | None) -> None:
         if entry and entry.is_folder:
-            for name in self.names():
-                (self / name).copy_to(target / name)
+            for each in self.entries():
+                (self / each.name)._copy(target / each.name, each)
         elif isinstance(self, Local) and isinstance(target, Local):
             self._copy_file(target)
         else:

@@ -30,8 +30,13 @@ def train(trial):
     return 1
 sparkml.tune(train, output="stall", space={}, metric="loss", mode="min", trials=2, tracking_uri="none").trials["state"].tolist()
 """.replace("HERE", repr(str(tmp_path)))
-    interrupted, resumed = nbformat.v4.new_code_cell(stall, metadata={"tags": ["raises-exception"]}), nbformat.v4.new_code_cell(stall)
-    client = NotebookClient(nbformat.v4.new_notebook(cells=[*tour.cells, *moving.cells, interrupted, resumed]), timeout=400)
+    interrupted, resumed = (
+        nbformat.v4.new_code_cell(stall, metadata={"tags": ["raises-exception"]}),
+        nbformat.v4.new_code_cell(stall),
+    )
+    client = NotebookClient(
+        nbformat.v4.new_notebook(cells=[*tour.cells, *moving.cells, interrupted, resumed]), timeout=400
+    )
 
     def interrupt():
         wait_until(lambda: "still at it" in "".join(html_of(client.nb.cells[-2])), 900)
@@ -42,7 +47,14 @@ sparkml.tune(train, output="stall", space={}, metric="loss", mode="min", trials=
     client.on_cell_start = lambda cell, cell_index: cell is client.nb.cells[-1] and put("go", "")
     cells = client.execute().cells
     drawn = "".join(html for cell in cells for html in html_of(cell))
-    for title in ("Dataset digits", "Learning curves", "Param importance", "What each slot ran", "Evaluation of", "Profile of build"):
+    for title in (
+        "Dataset digits",
+        "Learning curves",
+        "Param importance",
+        "What each slot ran",
+        "Evaluation of",
+        "Profile of build",
+    ):
         assert title in drawn
     assert len(html_of(cells[3])) == 1 and "Of 8 trials" in html_of(cells[3])[0]
     assert "state='complete'" in cells[-4].outputs[-1].data["text/plain"]

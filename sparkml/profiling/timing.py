@@ -15,6 +15,7 @@ import tensorflow as tf
 from sparkml.profiling import traces
 
 WARM_UP = 5  # steps, which also use up whatever a pipeline has fetched ahead
+_VIEWS = ("ReadVariableOp", "Identity", "Reshape", "Squeeze", "ExpandDims")  # these allocate nothing
 
 
 class Enough(BaseException):
@@ -73,7 +74,7 @@ def output_bytes(graph: Any) -> dict[str, int]:
         shapes = [
             (each.shape, each.dtype) for each in op.outputs if each.dtype not in (tf.resource, tf.variant, tf.string)
         ]
-        if shapes and all(shape.is_fully_defined() for shape, _ in shapes):
+        if shapes and op.type not in _VIEWS and all(shape.is_fully_defined() for shape, _ in shapes):
             sizes[op.name] = sum(shape.num_elements() * dtype.size for shape, dtype in shapes)
     return sizes
 

@@ -50,8 +50,8 @@ def _describe(folder: Path, card: dict[str, Any], run_id: str) -> None:
     from mlflow.models import Model
 
     # The code travels with the model. A requirement named sparkml would fetch whoever holds that name in a registry.
-    ignored = shutil.ignore_patterns("__pycache__", "cli", "config", "search", "templates", "tracking", "tuning")
-    shutil.copytree(Path(__file__).parents[1], folder / "code/sparkml", ignore=ignored)
+    # All of it goes, because MLflow puts this copy first on the path of whoever loads the model.
+    shutil.copytree(Path(__file__).parents[1], folder / "code/sparkml", ignore=shutil.ignore_patterns("__pycache__"))
     pinned = {name: version(name) for name in _LIBRARIES} | card["libraries"]
     requirements, python = [f"{name}=={number}" for name, number in pinned.items()], platform.python_version()
     (folder / "requirements.txt").write_text("\n".join(requirements) + "\n")

@@ -37,7 +37,7 @@ def callbacks(params):
 
     class Witness(keras.callbacks.Callback):
         def on_train_batch_end(self, batch, logs=None):
-            is_due = params["normalise"] and rank == 1 and int(self.model.optimizer.iterations) == 8
+            is_due = params["normalise"] and rank == 1 and self.model.optimizer.iterations.numpy() == 8
             if is_due and not (notes / "killed").exists():
                 (notes / "killed").touch()
                 next(each for each in psutil.Process().parents() if each.name() == "java").kill()
@@ -47,7 +47,7 @@ def callbacks(params):
             numpy.save(notes / f"{params['normalise']}-{rank}-{epoch}", weights)
             (notes / f"folder-{rank}").write_text(os.getcwd())
 
-    return [Witness()]
+    return [Witness(), keras.callbacks.ReduceLROnPlateau(), keras.callbacks.EarlyStopping(patience=9)]
 """
 JOB = """
 import pathlib, sparkml
@@ -131,7 +131,7 @@ def stall(trial):
 
 running = sparkml.tune_in_background(stall, output="stalled", space={}, metric="loss", mode="min", tracking_uri="none")
 wait_until(lambda: list(here.glob("stalled-*")))
-print(json.dumps([running.stop()._state.outcome, spark.range(10).count()]))
+print(json.dumps([running.stop()._state.outcome, len(spark.range(10).collect())]))
 wait_until(lambda: cores() == 0)
 """
 

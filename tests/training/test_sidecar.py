@@ -53,7 +53,7 @@ def test_a_slow_evaluator_skips_to_the_latest_is_restarted_and_its_scores_stop_t
 
 
 def test_the_ctc_example_reads_digits_as_an_estimator():
-    trial, evaluation = runpy.run_path(str(PROJECT / "examples/digit_strings.py"))["main"](images=1500, epochs=4)
-    assert trial.score < 0.5 and 4 in trial._trial.curve()
+    trial, evaluation = runpy.run_path(str(PROJECT / "examples/digit_strings.py"))["main"](images=3000, epochs=3)
+    assert trial.score < 0.5 and 3 in trial._trial.curve()
     values = evaluation.metrics.set_index("metric")["value"]
     assert values["edit_distance"] < 1 and values["exact_match"] > 0.4

@@ -1,0 +1,101 @@
+"""Training on Fashion-MNIST: python -m benchmarks.train workers | sidecar | gain | meter"""
+
+from __future__ import annotations
+
+import os
+import sys
+import time
+from typing import Any
+
+import numpy as np
+
+import sparkml
+from benchmarks.common import FASHION, local_spark, scratch, timed
+
+CNN = sparkml.KerasTrainer(sparkml.models.keras_cnn)
+
+
+def epoch_seconds(trainer: Any, data: sparkml.Dataset, name: str, **options: Any) -> float:
+    """From one epoch's report to the next, so with validation and the checkpoint. The first epoch warms up."""
+    sparkml.train(trainer, data, output=name, tracking_uri="none", **options)
+    with_loss = [each for each in journal(name) if each["type"] == "reported" and "loss" in each["metrics"]]
+    return (with_loss[-1]["time"] - with_loss[0]["time"]) / (len(with_loss) - 1)
+
+
+def journal(name: str) -> list[dict[str, Any]]:
+    from sparkml.search.journal import JournalReader
+    from sparkml.storage import locate
+
+    return JournalReader(locate(name)).read()
+
+
+def on_own_core(trial: sparkml.Trial) -> None:
+    os.sched_setaffinity(0, {sorted(os.sched_getaffinity(0))[trial.rank]})
+    os.environ["SPARKML_SLOT_CORES"] = os.environ["TF_NUM_INTRAOP_THREADS"] = "1"
+    CNN(trial)
+
+
+def workers(data: sparkml.Dataset) -> None:
+    """The same global batch, with each worker held to one core."""
+    same: dict[str, Any] = {"params": {"batch_size": 256, "width": 32}, "epochs": 3}
+    one, two = (epoch_seconds(on_own_core, data, str(count), workers=count, **same) for count in (1, 2))
+    print(f"an epoch: {one:.1f} s on one core, {two:.1f} s on two workers: {one / two / 2:.0%} of ideal")
+    print("val_accuracy:", *(f"{sparkml.open_search(name).best.metrics['val_accuracy']:.4f}" for name in "12"))
+
+
+def sidecar(data: sparkml.Dataset) -> None:
+    same: dict[str, Any] = {"params": {"batch_size": 256, "width": 4}, "epochs": 10}
+    unscored = sparkml.prepare(data.numpy("train"), "unscored", splits={"train": 1})
+    alone = epoch_seconds(CNN, unscored, "alone", metric="loss", **same)
+
+    def slow_to_evaluate(params: dict[str, Any], data: sparkml.Dataset) -> Any:
+        model = sparkml.models.keras_cnn(params, data)
+        evaluate = model.evaluate
+
+        def slowly(*arguments: Any, **options: Any) -> Any:
+            until = time.monotonic() + 3 * alone
+            results = evaluate(*arguments, **options)
+            time.sleep(max(0, until - time.monotonic()))
+            return results
+
+        model.evaluate = slowly
+        return model
+
+    print(f"no evaluation: {alone:.2f} s an epoch")
+    for how, epochs in (("sidecar", 10), ("inline", 3)):
+        trainer = sparkml.KerasTrainer(slow_to_evaluate)
+        seconds = epoch_seconds(trainer, data, how, validation=how, **same | {"epochs": epochs})
+        print(f"{how}: {seconds:.2f} s, {alone / seconds:.0%} of the pace")
+
+
+def gain(data: sparkml.Dataset) -> None:
+    same: dict[str, Any] = {"metric": "val_accuracy", "mode": "max", "epochs": 9, "tracking_uri": "none"}
+    usual = sparkml.train(CNN, data, output="usual", **same)
+    seconds = timed(sparkml.tune, CNN, data, output="search", trials=16, **same)
+    best = sparkml.open_search("search").best
+    row = sparkml.evaluate(best, data, baseline=usual).metrics.set_index("metric").loc["accuracy"]
+    print(f"test accuracy {row['baseline']:.4f} by default, {row['value']:.4f} after {seconds:.0f} s: {best.params}")
+    print(f"gain {row['change']:.4f} ({row['change_low']:.4f} to {row['change_high']:.4f})")
+
+
+def meter(data: sparkml.Dataset) -> None:
+    """What measuring the pace costs, in epochs with and without it by turns."""
+
+    def measure(trial: sparkml.Trial) -> float:
+        from sparkml.training.keras_loop import _Pace
+
+        loop = CNN._loop(trial)
+        plain = loop.batches("train").take(100)
+        kinds = plain, _Pace(trial).watching(plain)
+        seconds = [[timed(loop.model.fit, each, verbose=0, shuffle=False) for each in kinds] for _ in range(41)]
+        return float(np.median([metered / bare for bare, metered in seconds[1:]])) - 1
+
+    cost = sparkml.train(measure, data, output="run", metric="loss", params={"batch_size": 64}, tracking_uri="none")
+    print(f"the meter costs {cost.score:.1%}")
+
+
+if __name__ == "__main__":
+    with scratch():
+        local_spark()
+        work = {each.__name__: each for each in (workers, sidecar, gain, meter)}[sys.argv[1]]
+        work(sparkml.prepare(FASHION, "data"))

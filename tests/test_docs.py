@@ -1,0 +1,80 @@
+"""The manual's code runs, its commands and configs are valid, and it names every option."""
+
+import inspect
+import re
+import shlex
+import sys
+from pathlib import Path
+
+import pytest
+import typer
+
+import sparkml
+from sparkml.cli.commands import app
+from sparkml.config.runner import Config
+from sparkml.config.sections import FUNCTIONS
+from sparkml.training.recipe import _RULES
+from tests.helpers import PROJECT, put, write_classes
+
+PAGES = [PROJECT / "README.md", PROJECT / "CONTRIBUTING.md", *sorted(PROJECT.glob("docs/*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
+
+
+@pytest.mark.slow
+def test_the_python_runs(spark, monkeypatch):
+    """In one namespace, as a reader would go on from the README. Only the amount of work is cut."""
+    least = {"tune": {"trials": 1, "epochs": 1}, "train": {"epochs": 1}, "profile": {"advice": False, "steps": 1}}
+    for verb, less in least.items():
+        monkeypatch.setattr(
+            sparkml, verb, lambda *given, _=(verb, less), **more: FUNCTIONS[_[0]](*given, **more | _[1]), False
+        )
+    write_classes("photos")
+    monkeypatch.setattr("sys.path", list(sys.path))  # loading an MLflow model adds to it
+    names = {"__name__": "__main__", "spark": spark}
+    for page in PAGES:
+        for block in blocks(page, "python"):
+            exec(compile(block, str(page), "exec"), names)
+    assert names["shipped"].metadata.metadata["classes"] == names["data"].classes
+    assert (
+        names["answers"].count() == 30
+        and names["found"].findings
+        and names["model"].params == names["result"].best.params
+    )
+    assert sparkml.debug_trial(names["train"], params={"lr": 0.5}, epochs=2) == [{"loss": 0.25}, {"loss": 0.0625}]
+
+
+@pytest.mark.parametrize("text", [block for page in PAGES for block in blocks(page, "yaml")], ids=lambda text: text[:8])
+def test_the_configs_are_valid(text):
+    put("models.py", "def model_fn(features, labels, mode): ...")
+    assert Config(put("a.yaml", text)).sections
+
+
+def test_the_commands_parse():
+    commands = typer.main.get_command(app).commands
+    lines = [line for page in PAGES for block in blocks(page, "sh") for line in block.splitlines()]
+    examples = [each.epilog.removeprefix("Example: ") for each in commands.values()]
+    assert all(f"sparkml {name}" in example for name, example in zip(commands, examples, strict=True))
+    for line in filter(lambda line: line.startswith("sparkml "), lines + examples):
+        _, name, *arguments = shlex.split(line.partition(">")[0], comments=True)
+        commands[name].make_context(name, arguments)
+
+
+@pytest.mark.parametrize("verb", FUNCTIONS)
+def test_every_option_is_on_its_page(verb):
+    options = inspect.signature(FUNCTIONS[verb]).parameters.values()
+    names = [each.name for each in options if each.kind == each.KEYWORD_ONLY]
+    names += [f"fit_{name}" for name in _RULES] * (verb == "train")
+    text = (PROJECT / f"docs/{verb}.md").read_text()
+    assert [name for name in names if f"`{name}`" not in text] == []
+
+
+def test_links_lead_somewhere():
+    for page in PAGES:
+        for path, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text()):
+            target = page.parent / Path(path or page.name)
+            assert target.exists(), (page, path)
+            titles = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE) if anchor else []
+            assert not anchor or anchor in [re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in titles]
