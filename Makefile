@@ -2,6 +2,7 @@
 PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
 RUN := PATH="$(BIN):$$PATH" scripts/with-java
+TWO := -n 2 --dist loadfile --no-loadscope-reorder
 
 .PHONY: demo test test-quick test-classic test-gpu lint install
 
@@ -10,10 +11,10 @@ demo: install
 	@echo "(First run: source .venv/bin/activate)"
 
 test: install
-	$(RUN) pytest -n 2 --dist loadfile
+	$(RUN) pytest $(TWO)
 
 test-quick: install
-	$(RUN) pytest -n 2 --dist loadfile -m "not slow"
+	$(RUN) pytest $(TWO) -m "not slow"
 
 test-classic: .venv-classic/installed
 	PATH="$(CURDIR)/.venv-classic/bin:$$PATH" scripts/with-java pytest tests/test_stacks.py tests/test_golden.py

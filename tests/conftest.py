@@ -23,6 +23,11 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
+def pytest_collection_modifyitems(items):
+    """The files that are slow throughout go first, so that no worker is left with one at the end."""
+    items.sort(key=lambda item: not item.parent.get_closest_marker("slow"))
+
+
 @pytest.fixture(scope="session", autouse=True)
 def tracking_uri(tmp_path_factory):
     """One MLflow store for all tests, because creating one takes seconds."""

@@ -92,6 +92,13 @@ def run(*command, status=0, **options):
     return done
 
 
+def command_here(*arguments):
+    """A command in this process, which spares it a Spark of its own."""
+    from sparkml.cli.commands import app
+
+    assert not app(list(arguments), standalone_mode=False)
+
+
 def run_python(source, **options):
     return run(sys.executable, put("script.py", source), **options)
 

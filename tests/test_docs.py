@@ -27,6 +27,7 @@ def blocks(page, language):
 def test_the_python_runs(spark, monkeypatch):
     """In one namespace, as a reader would go on from the README. Only the amount of work is cut."""
     least = {"tune": {"trials": 1, "epochs": 1}, "train": {"epochs": 1}, "profile": {"advice": False, "steps": 1}}
+    least["train"]["tracking_uri"] = least["profile"]["tracking_uri"] = "none"
     for verb, less in least.items():
         monkeypatch.setattr(
             sparkml, verb, lambda *given, _=(verb, less), **more: FUNCTIONS[_[0]](*given, **more | _[1]), False

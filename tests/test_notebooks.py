@@ -1,5 +1,6 @@
 """The shipped notebooks, in a real kernel."""
 
+import os
 import signal
 import threading
 
@@ -45,7 +46,7 @@ sparkml.tune(train, output="stall", space={}, metric="loss", mode="min", trials=
 
     threading.Thread(target=interrupt, daemon=True).start()
     client.on_cell_start = lambda cell, cell_index: cell is client.nb.cells[-1] and put("go", "")
-    cells = client.execute().cells
+    cells = client.execute(env=os.environ | {"MLFLOW_TRACKING_URI": "none"}).cells
     drawn = "".join(html for cell in cells for html in html_of(cell))
     for title in (
         "Dataset digits",

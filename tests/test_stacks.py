@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from pyarrow import parquet
+from scipy.special import softmax
 
 import sparkml
 from sparkml import SparkMLError
@@ -38,21 +39,22 @@ def test_stores_are_plain_parquet_with_row_groups_for_many_readers(shapes):
 
 @current
 @pytest.mark.slow
-def test_what_needs_the_classic_stack_says_so(shapes):
+def test_petastorms_reader_says_which_stack_it_needs(shapes):
     with pytest.raises(SparkMLError, match=r"Petastorm cannot be imported.*pyarrow 14"):
         shapes.to_petastorm("store").tf("train")
-    with pytest.raises(SparkMLError, match="only on the classic stack"):
-        search(sparkml.EstimatorTrainer(sparkml.models.estimator_cnn), shapes, workers=2)
 
 
 @classic
+@pytest.mark.filterwarnings("ignore::FutureWarning", "ignore::UserWarning")
 def test_petastorms_own_readers_read_the_stores(shapes):
     from petastorm import make_batch_reader, make_reader
 
-    shapes.to_petastorm("store")
+    fed = shapes.to_petastorm("store").tf("train")
+    for _ in range(5):
+        assert len({image.tobytes() for images, _ in fed.as_numpy_iterator() for image in images}) == 96
     url, ids = Path("store/train").absolute().as_uri(), []
     for shard in range(8):
-        with make_batch_reader(url, cur_shard=shard, shard_count=8, workers_count=1) as reader:
+        with make_batch_reader(url, cur_shard=shard, shard_count=8, reader_pool_type="dummy") as reader:
             ids.append([name for batch in reader for name in batch.id])
     assert all(ids) and len({name for part in ids for name in part}) == sum(map(len, ids)) == 96
     with make_reader(url, shuffle_row_groups=False, reader_pool_type="dummy") as reader:
@@ -68,7 +70,7 @@ def test_the_main_job_with_a_native_estimator_fed_by_petastorm(shapes):
     assert sparkml.evaluate(result, shapes, slices=["label"]).metrics["value"][0] == 1
 
 
-@classic
+@pytest.mark.slow
 def test_an_estimator_trains_on_two_workers(shapes):
     def model_fn(features, labels, mode, params):
         import tensorflow as tf
@@ -87,8 +89,11 @@ def test_an_estimator_trains_on_two_workers(shapes):
     together = sparkml.train(
         trainer, shapes, output="run", params=params, epochs=3, workers=2, trial_timeout=200, tracking_uri="none"
     )
-    alone = sparkml.debug_trial(trainer, shapes, params=params, epochs=3, metric="val_loss")
-    assert together.metrics == pytest.approx(alone[-1], rel=1e-4)
+    (images, labels), weights = shapes.numpy("train"), np.zeros((193, 3))
+    inputs = np.column_stack([images.reshape(96, -1) / 255, np.ones(96)])
+    for _ in range(3):  # the same steps, on the whole batch
+        weights -= 0.02 * inputs.T @ (softmax(inputs @ weights, 1) - np.eye(3)[labels]) / 96
+    assert together.load_model().predict(images)["logits"] == pytest.approx(inputs @ weights, abs=1e-5)
 
 
 @classic

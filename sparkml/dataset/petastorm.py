@@ -7,6 +7,7 @@ import pickle
 import warnings
 from collections.abc import Iterator
 from functools import partial
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -122,15 +123,25 @@ def write(source: Location, manifest: Manifest, target: Location, spark: Any) ->
         (target / _MARK).write_json(mark | {"whole": True, "unischema": bool(unischema)})
 
 
+def _each_once(reader: Any, count: int) -> Iterator[Any]:
+    """Petastorm's threads can drop the last row groups of their last epoch, so the reader is given no last one."""
+    seen: set[str] = set()
+    while len(seen) < count:
+        if (row := next(reader)).id not in seen:
+            seen.add(row.id)
+            yield row
+
+
 def batches(store: Location, manifest: Manifest, batch_size: int, shuffle: bool) -> Iterator[tuple[np.ndarray, ...]]:
-    """One pass, through Petastorm's own reader."""
+    """One pass over a split's store, through Petastorm's own reader."""
     url = f"file://{store}" if "://" not in str(store) else str(store)
-    names = ["image", "label"] if manifest.label_kind else ["image"]
+    names = ["id", "image", "label"] if manifest.label_kind else ["id", "image"]
     options = {"workers_count": resources.cores(), "shuffle_row_groups": shuffle, "shuffle_rows": shuffle}
     with warnings.catch_warnings(action="ignore"):
-        reader = require_petastorm().make_reader(url, schema_fields=names, **options)
+        reader = require_petastorm().make_reader(url, schema_fields=names, num_epochs=None, **options)
     with reader:
-        while rows := [row for _, row in zip(range(batch_size), reader, strict=False)]:
+        remaining = _each_once(reader, sum(shard.records for shard in manifest.shards if shard.split == store.name))
+        while rows := list(islice(remaining, batch_size)):
             images = np.stack([row.image for row in rows]).reshape(-1, *manifest.shape)
             labels = arrays.label_array([np.atleast_1d(getattr(row, "label", 0)) for row in rows], manifest)
             yield (images,) if labels is None else (images, labels)

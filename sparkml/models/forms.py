@@ -73,7 +73,5 @@ def as_estimator(body: Body, features: Any, labels: Any, mode: str, params: Para
         return tf.estimator.EstimatorSpec(
             mode, loss=loss, eval_metric_ops={"accuracy": v1.metrics.accuracy(labels, classes)}
         )
-    # Gradients are summed over replicas, so each one's loss has to be its share.
-    share = loss / tf.distribute.get_strategy().num_replicas_in_sync
-    step = v1.train.AdamOptimizer(params["lr"]).minimize(share, v1.train.get_global_step())
-    return tf.estimator.EstimatorSpec(mode, loss=share, train_op=tf.group(step, *(each.updates for each in made)))
+    step = v1.train.AdamOptimizer(params["lr"]).minimize(loss, v1.train.get_global_step())
+    return tf.estimator.EstimatorSpec(mode, loss=loss, train_op=tf.group(step, *(each.updates for each in made)))

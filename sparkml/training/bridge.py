@@ -64,10 +64,10 @@ def _stand_in_for_what_was_removed() -> None:
     tf_export.API_ATTRS["estimator"] = attributes("_estimator_api_names", "_estimator_api_constants")
     tf_export.API_ATTRS_V1["estimator"] = attributes("_estimator_api_names_v1", "_estimator_api_constants_v1")
 
-    # One worker needs no coordinator, and asks only these two questions of it.
+    # With these, an Estimator takes itself for a lone one. `EstimatorLoop` starts the coordinator for several.
     distribute.estimator_training = _module(
         "tensorflow.python.distribute.estimator_training",
-        init_run_config=lambda config, tf_config: None,
+        init_run_config=lambda config, tf_config: config._init_distributed_setting_from_environment_var({}),
         should_run_distribute_coordinator=lambda config: False,
     )
     # TPUEstimator needs far more of what was removed.

@@ -23,15 +23,15 @@ class Tally(tf.estimator.SessionRunHook):
                 self._wanted |= {"waited": tf.timestamp() - asked, "examples": tf.shape(fetches[0].outputs[0])[0]}
         self.totals, self.steps = dict.fromkeys(self._wanted, 0.0), 0
 
-    def after_create_session(self, session: Any, coordinator: Any) -> None:
-        self._began = time.perf_counter()
-
     def before_run(self, context: Any) -> Any:
         return tf.estimator.SessionRunArgs(self._wanted)
 
     def after_run(self, context: Any, values: Any) -> None:
+        if not self.steps:  # the first step also sets the graph and its pipeline up, so the pace counts from its end
+            self._began = time.perf_counter()
         for name, value in values.results.items():
-            self.totals[name] += max(0.0, float(value)) if name == "waited" else float(value)
+            if name == "loss" or self.steps:
+                self.totals[name] += max(0.0, float(value)) if name == "waited" else float(value)
         self.steps, self.seconds = self.steps + 1, time.perf_counter() - self._began
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import json
 import math
 import os
 import shutil
@@ -48,7 +49,7 @@ class EstimatorLoop:
         if self._recipe.xla:
             os.environ["TF_XLA_FLAGS"] = f"{os.environ.get('TF_XLA_FLAGS', '')} --tf_xla_cpu_global_jit"
         self._params = {"batch_size": self._recipe.batch_size, **trial.params}
-        self._cluster = os.environ.pop("TF_CONFIG", None)  # only the Estimator that trains is to see it
+        self._cluster = os.environ.pop("TF_CONFIG", None)  # or an Estimator would wait for a chief
         self._cards = [] if input_fn else feed.local_cards()
         self._replicas = trial.workers * max(1, len(self._cards))
         if trial.data:
@@ -110,14 +111,30 @@ class EstimatorLoop:
         if trial.rank and trial._latest_checkpoint:  # each worker restores for itself, and only the first one saves
             shutil.rmtree(self._model_dir, ignore_errors=True)
             (trial._search / trial._latest_checkpoint).copy_to(Local(str(self._model_dir)))
-        os.environ["TF_CONFIG"] = self._cluster
-        try:
-            with tf.Graph().as_default():  # an eager strategy would take the port from the Estimator's own server
-                strategy = tf.distribute.experimental.MultiWorkerMirroredStrategy()
-            specs = tf.estimator.TrainSpec(self.input, hooks=hooks), tf.estimator.EvalSpec(self.input)
-            tf.estimator.train_and_evaluate(self.estimator(epoch, strategy), *specs)
-        finally:
-            del os.environ["TF_CONFIG"]
+        from tensorflow.python.distribute import distribute_coordinator, distribute_coordinator_context
+
+        def work(strategy: Any) -> None:
+            estimator, worker = (
+                self.estimator(epoch, strategy),
+                distribute_coordinator_context.get_current_worker_context(),
+            )
+            estimator._config._master, estimator._config._is_chief = worker.master_target, worker.is_chief
+            estimator.train(self.input, hooks=hooks)
+
+        # What `train_and_evaluate` does, through a part of TensorFlow that outlived the Estimator.
+        with tf.Graph().as_default():  # an eager strategy would take the port from the coordinator's own server
+            strategy = tf.distribute.experimental.MultiWorkerMirroredStrategy()
+            distribute_coordinator.run_distribute_coordinator(
+                work,
+                strategy,
+                work,  # these two are for an evaluator task, which there never is. Without them it warns.
+                strategy,
+                mode=distribute_coordinator.CoordinatorMode.INDEPENDENT_WORKER,
+                cluster_spec=json.loads(self._cluster)["cluster"],
+                task_type="worker",
+                task_id=trial.rank,
+                session_config=self._session(),
+            )
 
     def _run_epoch(self, epoch: int) -> None:
         trial, tally = self._trial, Tally()

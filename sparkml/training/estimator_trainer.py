@@ -55,6 +55,7 @@ class EstimatorTrainer:
         # Or every class of the Estimator, and every v1 layer, says so in the trial's log.
         deprecation._PRINT_DEPRECATION_WARNINGS = False
         warnings.filterwarnings("ignore", r"`(tf\.|layer\.).* (is deprecated|will be removed)")
+        warnings.filterwarnings("ignore", "To make it possible to preserve tf.data options")
         return EstimatorLoop(trial, self._function, self._input_fn, self._steps)
 
     def __call__(self, trial: Trial) -> None:

@@ -24,6 +24,13 @@ class Mirrored:
         copies = self._strategy.experimental_distribute_values_from_function(lambda _: tf.constant(values))
         return self._strategy.reduce("SUM", copies, None).numpy() / len(self._strategy.extended.worker_devices)
 
+    def _share_statistics(self) -> None:
+        """Keras 3 leaves each replica with batch normalisation's moving averages of its own batches alone."""
+        for layer in self._model._flatten_layers():
+            for weight in layer.non_trainable_weights if layer.trainable and hasattr(layer, "moving_mean") else ():
+                if not isinstance(weight, tf.Variable):  # Keras 2's are averaged as they are read
+                    weight.assign(self._strategy.reduce("MEAN", self._strategy.run(tf.identity, (weight.value,)), None))
+
     def _stepper(self, step: Any) -> Any:
         def take(batches: Any) -> None:
             self._strategy.run(plain(step), (next(batches),))
@@ -69,6 +76,7 @@ class Mirrored:
                 if model.stop_training:
                     break
             logs = self._results()
+            self._share_statistics()
             if validation is not None:
                 model.reset_metrics()
                 listeners.on_test_begin()

@@ -105,12 +105,17 @@ def read_card(folder: Location) -> dict[str, Any]:
 
 
 def load(folder: Path) -> Any:
-    return _load_keras(folder) if read_card(Local(str(folder)))["kind"] == "keras" else _load_saved_model(folder)
+    card = read_card(Local(str(folder)))
+    return _load_keras(folder, card["libraries"]["keras"]) if card["kind"] == "keras" else _load_saved_model(folder)
 
 
-def _load_keras(folder: Path) -> Any:
+def _load_keras(folder: Path, saved_by: str) -> Any:
     import keras
 
+    if saved_by.partition(".")[0] > (here := version("keras")).partition(".")[0]:
+        raise SparkMLError(
+            f"This model was saved by Keras {saved_by}, which Keras {here} cannot read. Load it on the current stack."
+        )
     stored = folder / _CUSTOM_OBJECTS
     custom = pickle.loads(stored.read_bytes()) if stored.exists() else None
     try:

@@ -14,7 +14,7 @@ from sparkml.redaction import holds_secret
 from sparkml.search import samplers, schedulers
 from sparkml.search.space import Space
 from sparkml.tracking.store import check_uri
-from sparkml.training import bridge, recipe
+from sparkml.training import recipe
 from sparkml.training.estimator_trainer import EstimatorTrainer
 from sparkml.training.keras_trainer import KerasTrainer
 
@@ -145,11 +145,6 @@ class TuneOptions(Options):
         trainer = info.data.get("trainer")
         if workers > 1 and getattr(trainer, "_input_fn", None):
             raise UsageError("Several workers need equal parts of a dataset, which an input_fn cannot be cut into.")
-        if workers > 1 and isinstance(trainer, EstimatorTrainer) and not bridge.is_native():
-            raise UsageError(
-                "An Estimator trains on several workers only on the classic stack, with TensorFlow 2.15, since later "
-                "releases lack its coordinator. Install with constraints/classic.txt, or use KerasTrainer."
-            )
         return workers
 
     @field_validator("validation")

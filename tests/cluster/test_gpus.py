@@ -5,7 +5,7 @@ import pytest
 
 from sparkml import SparkMLError
 from sparkml.cluster import gpus
-from tests.helpers import put, run_python, search
+from tests.helpers import PROJECT, put, run, run_python, search
 
 CARDS = [gpus.Card(str(index), f"GPU-{index}abc", 16000) for index in range(4)]
 
@@ -27,7 +27,7 @@ def seen(name, count, **options):
             time.sleep(0.05)
         return 0
 
-    sparkml.tune(train, output=name, space={}, metric="loss", mode="min", trials=count, trial_timeout=90, **options)
+    sparkml.tune(train, output=name, space={}, metric="loss", mode="min", trials=count, tracking_uri="none", **options)
     return sorted(json.loads(path.read_text()) for path in folder.iterdir())
 """
 
@@ -69,7 +69,7 @@ def test_a_workstation_with_four_cards_runs_four_trials_at_once():
 from sparkml.cluster import gpus
 del os.environ["CUDA_VISIBLE_DEVICES"]
 gpus.all_cards = lambda: [gpus.Card(str(index), f"GPU-{index}", 16000) for index in range(4)]
-SparkSession.builder.master("local[6]").config("spark.ui.enabled", "false").getOrCreate()
+SparkSession.builder.master("local[5]").config("spark.ui.enabled", "false").getOrCreate()
 print(json.dumps([view[:2] for view in seen("whole", 4)]))
 """
     )
@@ -97,3 +97,9 @@ print(json.dumps([seen("whole", 2), seen("halves", 4, gpus=0.5), seen("none", 1,
     )
     views = [[[card, "true", "1"] for card in cards] for cards in ("45", "4455", [""])]
     assert json.loads(done.stdout) == views
+
+
+def test_the_discovery_script_lists_the_cards_for_spark(tmp_path):
+    put("nvidia-smi", "#!/bin/sh\necho GPU-a; echo GPU-b").chmod(0o755)
+    done = run(PROJECT / "conf/spark/find-gpus.sh", env={"PATH": f"{tmp_path}:{os.environ['PATH']}"})
+    assert json.loads(done.stdout) == {"name": "gpu", "addresses": ["GPU-a", "GPU-b"]}

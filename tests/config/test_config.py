@@ -1,11 +1,16 @@
+import json
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from jsonschema import Draft7Validator
 
 from sparkml import loguniform
 from sparkml.config.document import Document, _scalar
 from sparkml.config.runner import Config
+from sparkml.config.schema import schema_text
 from sparkml.errors import UsageError
+from sparkml.tuning.options import TuneOptions
 from tests.helpers import PROJECT, put
 
 CLEAN = """\
@@ -91,3 +96,25 @@ def test_aliases_cannot_expand_without_end():
     levels = "".join(f"k{n + 1}: &k{n + 1} [{f'*k{n}, ' * 9}]\n" for n in range(12))
     with pytest.raises(UsageError, match="expands to more than"):
         Document(put("a.yaml", "k0: &k0 [1]\n" + levels))
+
+
+def test_the_schema_takes_every_shipped_config_and_refuses_a_slip():
+    validator = Draft7Validator(json.loads(schema_text()))
+    for path in (*PROJECT.glob("conf/*.yaml"), put("a.yaml", CLEAN.replace("2024", "data"))):
+        validator.validate(Document(path, ()).values)
+    for slip in ({"trails": 3}, {"mode": "best"}, {"trials": "many"}, {"space": {"lr": {"uniform": [1]}}}):
+        assert not validator.is_valid({"tune": slip})
+
+
+@pytest.mark.parametrize(
+    ("text", "seconds"), [("90", 90), ("5m", 300), ("1h30m", 5400), ("2 hours", 7200), ("1.5 D", 129600)]
+)
+def test_durations(text, seconds):
+    tuning = Config(put("a.yaml", f"{CLEAN}  timeout: {text}")).sections["tune"]
+    assert TuneOptions.among(tuning).timeout == seconds
+
+
+@pytest.mark.parametrize("text", ["5 months", "1:30", "-5m", "m"])
+def test_an_unclear_duration_is_refused(text):
+    with pytest.raises(UsageError, match="a duration such as"):
+        Config(put("a.yaml", f"{CLEAN}  timeout: {text}"))

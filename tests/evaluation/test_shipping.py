@@ -3,6 +3,7 @@
 import base64
 import csv
 import json
+import re
 from pathlib import Path
 
 import numpy as np
@@ -124,6 +125,7 @@ main()
     ]
     done = run("python", "-c", command, "run", "sparkml.yaml", *overrides, "--json", status=3)
     summary = json.loads(done.stdout)
+    assert not re.search(r"WARN|INFO|log4j|tensorflow|Traceback", done.stderr)
     assert (summary["prepare"]["counts"]["train"], summary["tune"]["best"]["epochs"]) == (48, 2)
     assert (summary["evaluate"]["passed"], summary["evaluate"]["model_uri"]) == (False, None)
     assert Path("loaded").read_text() == "False" and Path("runs/my_photos-evaluation/evaluation.html").exists()

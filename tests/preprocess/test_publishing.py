@@ -17,7 +17,7 @@ import sparkml
 from sparkml import SparkMLError, storage
 from sparkml.dataset.verify import faults
 from sparkml.tfrecord.framing import read_records
-from tests.helpers import encoded, labels_of, picture, put, run, wait_until, write_classes
+from tests.helpers import command_here, encoded, labels_of, picture, put, run, wait_until, write_classes
 
 pytestmark = pytest.mark.usefixtures("spark")
 
@@ -57,7 +57,7 @@ def test_a_disk_that_fills_at_any_write_leaves_the_old_dataset(monkeypatch, said
 
 
 @pytest.mark.slow
-def test_a_killed_job_publishes_nothing_and_its_finished_shards_are_reused(tmp_path):
+def test_a_killed_job_publishes_nothing_and_its_finished_shards_are_reused(tmp_path, said):
     write_classes("in", per_class=20)
     put(
         "steps.py",
@@ -87,7 +87,8 @@ def test_a_killed_job_publishes_nothing_and_its_finished_shards_are_reused(tmp_p
         assert "is in use" in run(*command, status=1).stderr
         os.killpg(job.pid, signal.SIGKILL)
     assert not list(Path("out").glob("*.*[sn]"))
-    assert "Reusing 2 of 3 shards" in run(*command).stderr
+    command_here(*command[3:])
+    assert "Reusing 2 of 3 shards" in said.text
     assert Path("calls").stat().st_size <= 60 + 6
     assert_sound("out", (8, 8, 3))
 

@@ -2,6 +2,7 @@ import json
 from pathlib import Path
 
 import pytest
+from scipy.special import log_softmax
 
 import sparkml
 from tests.helpers import PROJECT, mlflow_runs, put, run, run_python, search
@@ -34,9 +35,9 @@ def test_a_classic_model_fn_runs_from_a_file_under_the_real_spark_submit(shapes)
     put(
         "search.yaml",
         f"""
+        prepare: {{source: {Path(shapes.path).parent}/images, output: data}}
         tune:
           trainer: {{estimator: models.py:model_fn}}
-          data: {shapes.path}
           output: run
           space: {{lr: [2e-2, 1e38], batch_size: 16}}
           sampler: grid
@@ -46,21 +47,18 @@ def test_a_classic_model_fn_runs_from_a_file_under_the_real_spark_submit(shapes)
           epochs: 3
         """,
     )
-    done = run("spark-submit", "--master", "local[2]", PROJECT / "jobs/tune_job.py", "search.yaml", "--json")
+    done = run("spark-submit", "--master", "local[1]", PROJECT / "jobs/tune_job.py", "search.yaml", "--json")
     summary = json.loads(done.stdout)
     assert [trial["state"] for trial in summary["trials"]] == ["complete", "diverged"]
     assert summary["best"]["metrics"]["val_accuracy"] > 0.9
     assert "deprecated" not in sparkml.open_search("run").best.log
 
-    loaded = run_python(
-        f"""
-        import sparkml, tensorflow as tf
-        images, labels = sparkml.open_dataset("{shapes.path}").numpy("validation")
-        logits = sparkml.open_search("run").best.load_model().predict(images)["logits"]
-        print(float(tf.reduce_mean(tf.nn.sparse_softmax_cross_entropy_with_logits(labels, logits))))
-        """
-    )
-    assert float(loaded.stdout) == pytest.approx(summary["best"]["score"], rel=1e-3, abs=1e-5)
+    assert sparkml.open_dataset("data")._manifest.shards == shapes._manifest.shards  # though made on one core
+
+    images, labels = shapes.numpy("validation")
+    logits = sparkml.open_search("run").best.load_model().predict(images)["logits"]
+    loss = -log_softmax(logits.astype(float), 1)[range(len(labels)), labels].mean()
+    assert loss == pytest.approx(summary["best"]["score"], rel=1e-3, abs=1e-5)
     client, parent, _ = mlflow_runs(sparkml.open_search("run"))
     model = Path(client.download_artifacts(parent.info.run_id, "model"))
     assert (model / "saved_model.pb").exists()

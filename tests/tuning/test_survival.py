@@ -16,7 +16,7 @@ import pytest
 import sparkml
 from sparkml import SparkMLError, resources
 from sparkml.cluster.watchdog import Watchdog
-from tests.helpers import is_alive, mlflow_runs, put, run, search, wait_until
+from tests.helpers import command_here, is_alive, mlflow_runs, put, run, search, wait_until
 from tests.servers import free_ports, mlflow_server
 
 pytestmark = pytest.mark.slow
@@ -102,29 +102,27 @@ def test_killed_templates_workers_and_executors_cost_one_epoch_each():
     assert Path("said").read_text().count("will go on after epoch 2") == 3
 
 
-@pytest.mark.parametrize("how", ["kill", "ctrl-c"])
-def test_a_stopped_driver_leaves_nothing_running_and_the_same_command_resumes(how):
-    with stalled_search([1, 2]) as (driver, _):
-        assert "is in use: process" in run(*TUNE, status=1).stderr
-        live = json.loads(run("sparkml", "inspect", "run", "--json").stdout)
-        assert (live["status"], [trial["state"] for trial in live["trials"]]) == (
-            "running",
-            ["complete", "running", "running"],
-        )
-        run_id = wait_until(lambda: sparkml.open_search("run").run_id)
-        family = psutil.Process(driver.pid).children(recursive=True)
-        driver.kill() if how == "kill" else os.killpg(driver.pid, signal.SIGINT)
-        assert driver.wait(100) == (-9 if how == "kill" else 130)
-    wait_until(lambda: not any(is_alive(process.pid) for process in family))
-    assert "Traceback" not in Path("said").read_text()
-    _, parent, children = mlflow_runs(sparkml.open_search("run"))
-    assert [each.info.status for each in (parent, children["trial-001"], children["trial-002"])] == ["KILLED"] * 3
-
-    if how == "kill":  # as a power cut would leave it
-        last = max(Path("run/journal").glob("*.jsonl"))
-        last.write_bytes(last.read_bytes() + b'{"n": 9999, "time": 17')
-    run(*TUNE)
-    assert assert_whole(["1 3", "2 3"]).run_id == run_id
+def test_a_stopped_driver_leaves_nothing_running_and_the_same_command_resumes(spark):
+    run_ids = set()
+    for how, stalled in (("kill", [1, 2]), ("ctrl-c", [3, 4])):
+        with stalled_search(stalled) as (driver, _):
+            assert "is in use: process" in run(*TUNE, status=1).stderr
+            live = json.loads(run("sparkml", "inspect", "run", "--json").stdout)
+            states = ["complete"] * stalled[0] + ["running"] * 2
+            assert (live["status"], [trial["state"] for trial in live["trials"]]) == ("running", states)
+            run_ids.add(wait_until(lambda: sparkml.open_search("run").run_id))
+            family = psutil.Process(driver.pid).children(recursive=True)
+            driver.kill() if how == "kill" else os.killpg(driver.pid, signal.SIGINT)
+            assert driver.wait(100) == (-9 if how == "kill" else 130)
+        wait_until(lambda family=family: not any(is_alive(process.pid) for process in family))
+        assert "Traceback" not in Path("said").read_text()
+        _, parent, children = mlflow_runs(sparkml.open_search("run"))
+        assert {each.info.status for each in (parent, *(children[f"trial-00{at}"] for at in stalled))} == {"KILLED"}
+        if how == "kill":  # as a power cut would leave it
+            last = max(Path("run/journal").glob("*.jsonl"))
+            last.write_bytes(last.read_bytes() + b'{"n": 9999, "time": 17')
+    command_here(*TUNE[3:])
+    assert {assert_whole(["1 3", "2 3", "3 3", "4 3"]).run_id} == run_ids
 
 
 def test_training_goes_on_while_mlflow_is_down_and_every_point_arrives_once():

@@ -36,7 +36,7 @@ def test_trials_run_in_processes_of_their_own_and_the_best_epoch_counts(said):
     assert sparkml.open_search("run").trials.equals(table)
     kept = sorted(path.parent.parent.name for path in Path("run").glob("trials/*/checkpoints/*"))
     assert kept == sorted(["trial-002", "trial-003", "trial-004"] * 2)
-    assert "No GPU was found, so trials run on CPUs." in said.messages
+    assert "No GPU was found, so this runs on CPUs." in said.messages
     assert helpers_left() == []
     with pytest.raises(SparkMLError, match="saved no model"):
         result.best.load_model()
@@ -75,7 +75,7 @@ def test_the_same_call_resumes_a_larger_one_extends_and_a_changed_one_is_refused
             search(**{"trainer": train, **change})
     assert search(train, sampler="tpe", space={"x": [-1, -2]}, trials=7, resume="force").best.score == -2
     fresh = search(train, metric="other", overwrite=True)
-    assert len(fresh.trials) == 2 and fresh.run_id != first.run_id
+    assert len(fresh.trials) == 2 and first.run_id and fresh.run_id is None
 
 
 @pytest.mark.slow

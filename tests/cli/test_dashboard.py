@@ -1,0 +1,43 @@
+"""The demo, and its dashboard in a real browser."""
+
+import re
+import signal
+import subprocess
+
+import psutil
+import pytest
+
+import sparkml
+from tests import servers
+from tests.helpers import command_here, is_alive, wait_until
+
+pytestmark = pytest.mark.slow
+
+
+def test_the_demos_trials_are_listed_best_first_and_its_parent_has_the_report(spark, monkeypatch, capsys):
+    command_here("demo")
+    result, said = sparkml.open_search("sparkml-demo/digits"), capsys.readouterr().out
+    assert result.best.score > 0.9 and "val_accuracy" in said and "sparkml ui sparkml-demo/digits" in said
+
+    monkeypatch.delenv("MLFLOW_TRACKING_URI")
+    command = ["sparkml", "ui", "sparkml-demo/digits", "--no-browser", "--port", str(*servers.free_ports(1))]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as ui:
+        try:
+            with servers.browser() as page:
+                page.goto(re.search(r"http://127\.0\.0\.1:\S+", ui.stdout.readline())[0])
+                links = page.get_by_role("link", name=re.compile(r"trial-\d+"))
+                wait_until(lambda: links.count() == 8)
+                listed = sorted(links.all(), key=lambda link: link.bounding_box()["y"])
+                scores = [result.trial(int(link.inner_text()[-3:])).score for link in listed]
+                assert scores == sorted(scores, reverse=True)
+                assert page.get_by_text("stopped", exact=True).count() == result._state.counts().get("stopped", 0)
+                page.get_by_role("link", name="digits", exact=True).first.click()
+                page.get_by_text(f"The best is trial-{result.best.number:03}").wait_for()
+                page.get_by_role("tab", name="Artifacts").click()
+                page.get_by_text("report.html").first.click()
+                page.frame_locator("iframe").get_by_text("Learning curves").wait_for()
+            family = psutil.Process(ui.pid).children(recursive=True)
+        finally:
+            ui.send_signal(signal.SIGINT)
+    assert ui.returncode == 130
+    wait_until(lambda: not any(is_alive(each.pid) for each in family))

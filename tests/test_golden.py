@@ -1,0 +1,65 @@
+"""What releases have stored still opens. `make test-classic` runs this file on the classic stack too."""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import sparkml
+from sparkml import SparkMLError
+from sparkml.dataset.verify import faults
+from sparkml.profiling.result import as_profile
+from sparkml.serving import Predictor
+from sparkml.training.bridge import is_native
+from tests.helpers import PROJECT, encoded, records
+
+GOLDEN = PROJECT / "tests/golden"
+
+
+def pixels(number):
+    return np.full((4, 4, 3), number * 5, np.uint8) + np.uint8(150) * (np.arange(3) == number % 2)
+
+
+@pytest.mark.parametrize("name", ["dataset-1", "dataset-1-classic"])
+def test_a_dataset_from_either_stack_opens_whole(name):
+    data = sparkml.open_dataset(GOLDEN / name)
+    assert (data.classes, data.counts) == (["cat", "猫"], {"train": 8, "validation": 2, "test": 2})
+    assert (faults(data._folder, data._manifest), data.rejected["id"].tolist()) == ([], ["bad.png"])
+    assert {name: (row["image"], row["label"], row.get("site")) for name, row in records(data).items()} == {
+        f"{at}.png": ([pixels(at).tobytes()], [at % 2], ([b"a"], [b"b"], None)[at % 3]) for at in range(12)
+    }
+    images, labels = data.numpy("test")
+    assert np.array_equal(images[np.argsort(labels)], [pixels(10), pixels(11)])
+
+
+def test_a_search_opens_whole_and_goes_on(spark):
+    result = sparkml.open_search(shutil.copytree(GOLDEN / "search-1", "run"))
+    assert result.trials["state"].tolist() == ["complete", "failed", "diverged", "stopped"]
+    assert (result.best.params, result.best.score, result.trial(1).error) == ({"x": 3}, 9, "ValueError: x is 0")
+    assert Path(result.best.checkpoint, "total").read_text() == "9" and "epoch 3" in result.best.log
+    assert "Learning curves" in result._repr_html_()
+    same = {"space": {"x": [3, 0, 9, 1, 4]}, "metric": "total", "mode": "max", "sampler": "grid", "epochs": 3}
+    longer = sparkml.tune(
+        lambda trial: 12, GOLDEN / "dataset-1", output="run", resume="force", tracking_uri="none", **same
+    )
+    assert (longer.best.params, longer.trials["state"][:4].tolist()) == ({"x": 4}, result.trials["state"].tolist())
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["estimator", "keras"])
+def test_a_model_predicts(kind):
+    if kind == "keras" and is_native():
+        with pytest.raises(SparkMLError, match=r"saved by Keras 3\.16"):
+            Predictor(GOLDEN / "model-1-keras")
+        return
+    predictor = Predictor(GOLDEN / f"model-1-{kind}")
+    answers = predictor.predict_all(predictor.from_file(encoded(pixels(number))) for number in (8, 9))
+    assert answers["prediction"] == ["cat", "猫"]
+    loss = -np.log(np.diag(answers["probabilities"])).mean()
+    assert loss == pytest.approx({"keras": 0.069216, "estimator": 0.067959}[kind], abs=1e-5)
+
+
+def test_a_profile_is_a_baseline():
+    found = as_profile(GOLDEN / "profile-1")
+    assert found.slowdown(found) == 0 and "Relu" in " ".join(found.ops["type"])
