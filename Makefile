@@ -35,4 +35,4 @@ install: .venv/installed
 	PYTHON=$(PYTHON) scripts/make-venv .venv constraints/current.txt ".[dev]"
 
 .venv-classic/installed: pyproject.toml constraints/classic.txt
-	PYTHON=$(PYTHON) scripts/make-venv .venv-classic constraints/classic.txt ".[petastorm]" pytest hypothesis
+	PYTHON=$(PYTHON) scripts/make-venv .venv-classic constraints/classic.txt ".[petastorm]" pytest pytest-timeout hypothesis

@@ -1,6 +1,5 @@
 """Run each from the project's root, as `python -m benchmarks.NAME`. docs/benchmarks.md has the results."""
 
-import logging
 import os
 import sys
 
@@ -14,4 +13,3 @@ os.environ.update(
     PYSPARK_PYTHON=sys.executable,
     PYTHONPATH=os.path.dirname(os.path.dirname(os.path.abspath(__file__))),
 )
-logging.getLogger("sparkml").setLevel(logging.WARNING)

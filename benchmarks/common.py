@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gzip
+import logging
 import os
 import tempfile
 import threading
@@ -16,6 +17,7 @@ import numpy as np
 import psutil
 
 FASHION = Path("/usr/share/datasets/fashion-mnist")  # Debian's dataset-fashion-mnist
+logging.getLogger("sparkml").setLevel(logging.WARNING)
 
 
 def local_spark(master: str = "local[2]") -> Any:

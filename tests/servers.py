@@ -111,6 +111,7 @@ def standalone(folder):
 
 class _Relay(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
 
     def relay(self):
         body, proxy = self.read_body(), self.server

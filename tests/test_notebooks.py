@@ -29,7 +29,7 @@ def train(trial):
         pathlib.Path(HERE, "stalled").touch()
         time.sleep(0.1)
     return 1
-sparkml.tune(train, output="stall", space={}, metric="loss", mode="min", trials=2, tracking_uri="none").trials["state"].tolist()
+sparkml.tune(train, output="stall", space={}, metric="loss", mode="min", trials=2).trials["state"].tolist()
 """.replace("HERE", repr(str(tmp_path)))
     interrupted, resumed = (
         nbformat.v4.new_code_cell(stall, metadata={"tags": ["raises-exception"]}),

@@ -29,6 +29,7 @@ from sparkml.redaction import without_secrets
 from sparkml.reports import leaderboard
 from sparkml.search import journal
 from sparkml.storage import locate
+from sparkml.tracking import store
 from sparkml.tuning.result import COLUMNS, SearchResult, TrialResult, open_search
 
 _LEADERS, _PROBLEMS = 10, 5
@@ -190,7 +191,8 @@ def _search(search: SearchResult, console: Console) -> None:
         lines.append(f"To see a trial's log: sparkml inspect {path} --trial {troubled[0].number}")
     if status == "interrupted":
         lines.append("To resume it, run the command that started it again.")
-    lines.append(f"To open the dashboard: sparkml ui {path}")
+    if search.tracking_uri != store.NONE:
+        lines.append(f"To open the dashboard: sparkml ui {path}")
     console.print("\n".join(lines), soft_wrap=True)
 
 

@@ -86,8 +86,10 @@ def pack(value: object, what: str) -> Parcel:
 
     references = [each for each in packer.seen if isinstance(each, Reference)]
     names = {name for each in packer.seen for name in _modules_named(each)}
-    modules = collect(names, [each.module for each in references if is_users(each.module.path)])
-    names |= {name for module in modules.values() for name in module.imports(module.parse())}
+    run = collect(names, [each.module for each in references if is_users(each.module.path)])
+    # A nested function travels as code, and its module is needed only for any relative imports that it makes.
+    modules = collect((each.__module__ or "__main__" for each in packer.seen if _is_nested(each)), run.values())
+    names |= {name for module in run.values() for name in module.imports(module.parse())}
     libraries = frozenset(name.partition(".")[0] for name in names)
     return Parcel(file.getvalue(), modules, packer.lines, libraries, *_describe(packer.seen, modules))
 
@@ -95,7 +97,7 @@ def pack(value: object, what: str) -> Parcel:
 def _modules_named(thing: Any) -> Iterator[str]:
     if isinstance(thing, ModuleType):
         yield thing.__name__
-    elif isinstance(thing, FunctionType | type) and isinstance(thing.__module__, str):
+    elif isinstance(thing, FunctionType | type) and isinstance(thing.__module__, str) and not _is_nested(thing):
         yield thing.__module__
     if isinstance(thing, FunctionType) and is_users(thing.__code__.co_filename):
         for code in code_text.code_objects(thing.__code__):
@@ -105,6 +107,10 @@ def _modules_named(thing: Any) -> Iterator[str]:
                     yield (package := step.argval)
                 elif step.opname == "IMPORT_FROM" and package:
                     yield f"{package}.{step.argval}"
+
+
+def _is_nested(thing: Any) -> bool:
+    return isinstance(thing, FunctionType) and not _goes_by_name(thing)
 
 
 def _goes_by_name(thing: Any) -> bool:

@@ -69,6 +69,7 @@ class _Template:
         self._woken, self._waker = socket.socketpair()
         self._waker.setblocking(False)
         signal.signal(signal.SIGCHLD, lambda *_: None)
+        signal.pthread_sigmask(signal.SIG_BLOCK, [HALT])  # so that one sent early waits until a trial can take it
         signal.set_wakeup_fd(self._waker.fileno(), warn_on_full_buffer=False)
 
     def serve(self) -> None:
@@ -101,7 +102,6 @@ class _Template:
         try:
             signal.set_wakeup_fd(-1)
             signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-            signal.signal(HALT, signal.SIG_IGN)
             for held in (self._slot, self._woken, self._waker):
                 held.close()
             os.setsid()

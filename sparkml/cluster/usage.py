@@ -16,6 +16,14 @@ from sparkml.cluster import gpus
 _SAMPLE_SECONDS = 1.0
 
 
+def peak_memory(pid: int) -> dict[str, float]:
+    """Empty where the process has ended, or outside Linux."""
+    with suppress(OSError):
+        if peak := re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text()):
+            return {"peak_memory_megabytes": round(int(peak[1]) / 1024, 1)}
+    return {}
+
+
 class Meter:
     def __init__(self, pid: int, cards: list[str]) -> None:
         self._pid, self._cards = pid, cards
@@ -43,6 +51,4 @@ class Meter:
                 self._since, self._spent = now, spent
             if memory:
                 usage["memory_megabytes"] = memory
-            if peak := re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{self._pid}/status").read_text()):
-                usage["peak_memory_megabytes"] = int(peak[1]) / 1024
-        return {name: round(value, 1) for name, value in usage.items()}
+        return {name: round(value, 1) for name, value in usage.items()} | peak_memory(self._pid)

@@ -8,6 +8,7 @@ import shutil
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from functools import cached_property
 from pathlib import Path
 from typing import IO
 
@@ -47,8 +48,12 @@ class Staging:
 
     def __init__(self, source: Location, manifest: Manifest) -> None:
         self._source, self._size = source, sum(shard.bytes for shard in manifest.shards)
-        self._copy = resources.cache_folder() / manifest.fingerprint
+        self._fingerprint = manifest.fingerprint
         self._hold: IO[str] | None = None
+
+    @cached_property
+    def _copy(self) -> Path:
+        return resources.cache_folder() / self._fingerprint
 
     def folder_with(self, shards: list[Shard]) -> Location:
         """The copy, with these shards in it. The source itself if that is local, or if there is no room."""

@@ -22,6 +22,16 @@ class Enough(BaseException):
     """Ends a run of steps from inside a callback or a hook."""
 
 
+class _EveryOp:
+    """The tracer's level 3. TensorFlow 2.22 reads a plain 3 as True, ignores that, and then leaves cheap ops out."""
+
+    def __index__(self) -> int:
+        return 3
+
+    def __bool__(self) -> bool:
+        raise TypeError
+
+
 class Stopwatch:
     """`tick` is to be called after each step. It warms up for `least` seconds, and times at least as long."""
 
@@ -46,7 +56,7 @@ class Stopwatch:
                 self._on_warm()
             if self._traced:
                 self._folder = tempfile.TemporaryDirectory()
-                options = tf.profiler.experimental.ProfilerOptions(host_tracer_level=3, python_tracer_level=0)
+                options = tf.profiler.experimental.ProfilerOptions(host_tracer_level=_EveryOp(), python_tracer_level=0)
                 tf.profiler.experimental.start(self._folder.name, options)
             self._began = time.perf_counter()
         elif self._ticks >= self._warm_ticks + self._wanted and now - self._began >= self._least:

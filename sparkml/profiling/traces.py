@@ -16,7 +16,7 @@ _OP = re.compile(r"([\w./>-]+):(\w+)")
 _MOST_EVENTS = 60_000  # in the trace for Perfetto
 # These only wait for other ops, or for input.
 _WAITING = re.compile(
-    r"Iterator\w+|(Stateful)?PartitionedCall|(Stateless)?(While|If|Case)|_Recv|_HostRecv|_Send|_HostSend"
+    r"Iterator\w+|(Stateful)?PartitionedCall|(Stateless)?(While|If|Case)|_Recv|_HostRecv|_Send|_HostSend|_Arg|_Retval"
 )
 _AHEAD = re.compile("Root|Prefetch|Parallel|MapAndBatch")  # a stage whose own time is its consumer's wait
 

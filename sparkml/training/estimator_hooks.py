@@ -10,17 +10,24 @@ import tensorflow as tf
 from sparkml.errors import SparkMLError
 
 
+def _fetches() -> list[Any]:
+    return [op for op in tf.compat.v1.get_default_graph().get_operations() if op.type == "IteratorGetNext"]
+
+
 class Tally(tf.estimator.SessionRunHook):
     """Adds up the loss, the examples, and the time from a step's start until its batch is there."""
 
     def begin(self) -> None:
         graph = tf.compat.v1.get_default_graph()
         self._wanted = {"loss": graph.get_collection(tf.compat.v1.GraphKeys.LOSSES)[-1]}  # the Estimator adds it
-        fetches = [op for op in graph.get_operations() if op.type == "IteratorGetNext"]
-        if fetches and fetches[0].outputs[0].shape.rank:
+        if (fetches := _fetches()) and fetches[0].outputs[0].shape.rank:
             asked = tf.timestamp()
             with tf.control_dependencies(fetches):
-                self._wanted |= {"waited": tf.timestamp() - asked, "examples": tf.shape(fetches[0].outputs[0])[0]}
+                given = tf.timestamp()
+            # Or the second reading of the clock might wait behind the whole step.
+            for reader in {op for output in fetches[0].outputs for op in output.consumers()}:
+                reader._add_control_input(given.op)
+            self._wanted |= {"waited": given - asked, "examples": tf.shape(fetches[0].outputs[0])[0]}
         self.totals, self.steps = dict.fromkeys(self._wanted, 0.0), 0
 
     def before_run(self, context: Any) -> Any:
@@ -42,6 +49,13 @@ class RefuseEndlessInput(tf.estimator.SessionRunHook):
         self._option = option
         self.batches: Any = None
 
+    def begin(self) -> None:
+        self._fetches = _fetches()
+
+    def before_run(self, context: Any) -> Any:
+        """A step that reads none of its batch would never get to the end of the input either."""
+        return tf.estimator.SessionRunArgs(self._fetches)
+
     def after_create_session(self, session: Any, coordinator: Any) -> None:
         if self.batches is not None and session.run(self.batches) == tf.data.INFINITE_CARDINALITY:
             raise SparkMLError(
@@ -53,6 +67,6 @@ class RequireWeightsUsed(tf.estimator.SessionRunHook):
     """The loss is the model_fn's own, so class weights do nothing unless it reads them."""
 
     def begin(self) -> None:
-        for op in tf.compat.v1.get_default_graph().get_operations():
-            if op.type == "IteratorGetNext" and not op.outputs[1].consumers():  # after the image, before the labels
+        for op in _fetches():
+            if not op.outputs[1].consumers():  # after the image, before the labels
                 raise SparkMLError('With fit_class_weight, model_fn has to weight its loss by features["weight"].')

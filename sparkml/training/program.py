@@ -17,6 +17,7 @@ from typing import Any
 
 from sparkml.cluster.parcel import Parcel
 from sparkml.cluster.template import HALT
+from sparkml.cluster.usage import peak_memory
 from sparkml.dataset.dataset import Dataset
 from sparkml.errors import SparkMLError
 from sparkml.redaction import without_secrets
@@ -66,7 +67,7 @@ class TrialProgram:
         except BaseException as error:
             result = _failure(error, trial)
         slot.send({"type": "hints", "hints": Preload.since(before)})
-        slot.send({"type": "ended", **result})
+        slot.send({"type": "ended", "usage": peak_memory(os.getpid()), **result})
 
     def _start_sidecar(self, order: dict[str, Any], folder: Path) -> Sidecar:
         share = order["validation_gpus"]
@@ -89,9 +90,10 @@ def train(trainer: Any, trial: Trial, *, haltable: bool = True) -> dict[str, Any
     """Runs the trainer, and says how the trial ended."""
     returned = None
     with suppress(Ended):
-        if haltable:
-            signal.signal(HALT, lambda *_: trial._halt())
         try:
+            if haltable:
+                signal.signal(HALT, lambda *_: trial._halt())
+                signal.pthread_sigmask(signal.SIG_UNBLOCK, [HALT])
             returned = trainer(trial)
         finally:
             trial._shielded = True

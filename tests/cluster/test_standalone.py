@@ -45,6 +45,7 @@ def callbacks(params):
         def on_epoch_end(self, epoch, logs=None):
             weights = numpy.concatenate([each.ravel() for each in self.model.get_weights()])
             numpy.save(notes / f"{params['normalise']}-{rank}-{epoch}", weights)
+            (notes / f"steps-{rank}").write_text(str(self.model.optimizer.iterations.numpy()))
             (notes / f"folder-{rank}").write_text(os.getcwd())
 
     return [Witness(), keras.callbacks.ReduceLROnPlateau(), keras.callbacks.EarlyStopping(patience=9)]
@@ -84,7 +85,7 @@ def test_two_workers_train_one_model_under_spark_submit_and_survive_an_executors
     assert all("/work/" in Path(f"folder-{rank}").read_text() for rank in (0, 1))
     for name in ("0-{}-2.npy", "1-{}-2.npy"):
         assert np.array_equal(np.load(name.format(0)), np.load(name.format(1)))
-    assert int(result.trial(1).load_model().optimizer.iterations) == 18
+    assert [Path(f"steps-{rank}").read_text() for rank in (0, 1)] == ["18", "18"]
 
     monkeypatch.syspath_prepend(".")
     from model import build

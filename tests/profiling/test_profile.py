@@ -118,5 +118,6 @@ def test_a_function_is_profiled_three_ways_and_guarded_against_a_baseline():
     found = sparkml.profile_function(lambda x: tf.matmul(x, x), np.ones((64, 64), "float32"), steps=3, baseline=before)
     assert found.advice.dropna(subset="gain")["setting"].tolist() == ["graph", "eager", "XLA"]
     assert not found.passed and "slower than the baseline" in found.findings[0] and "MatMul" in found.findings[0]
+    assert sparkml.profile_function(tf.nn.relu, np.ones(4, "float32"), steps=1).ops["type"].tolist() == ["Relu"]
     with pytest.raises(SparkMLError, match="is not a profile"):
         found.slowdown("nowhere")

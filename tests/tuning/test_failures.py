@@ -116,7 +116,7 @@ def test_a_broken_trainer_stops_the_search_with_one_traceback_and_the_mended_one
         return trial.params["learning_rate"]
 
     with pytest.raises(SparkMLError, match="first 4 trials all failed in the same way") as raised:
-        search(train, trials=200, tracking_uri=None)
+        search(train, trials=200, tracking_uri=None, parallel=1)
     assert str(raised.value).count("Traceback") == 1
     assert 'return trial.params["learning_rate"]' in str(raised.value)
     stopped = sparkml.open_search("run")
