@@ -1,4 +1,4 @@
-"""`tune` beside its rivals, on local[2] with MLflow on: python -m benchmarks.rivals overhead | keras | many"""
+"""`tune` beside its rivals, on local[2] with MLflow on: python -m benchmarks.rivals overhead | keras | many [SECONDS]"""
 
 from __future__ import annotations
 
@@ -20,8 +20,8 @@ SLOTS = 2
 Objective = Callable[[float], float]
 
 
-def sleep(x: float) -> float:
-    time.sleep(1)
+def sleep(seconds: float, x: float) -> float:
+    time.sleep(seconds)
     return x
 
 
@@ -84,12 +84,12 @@ def spark_trials(objective: Objective, trials: int) -> None:
 CONTENDERS = {each.__name__: each for each in (ours, plain, mlflow_spark_study, spark_trials)}
 
 
-def overhead(name: str, few: str, many: str) -> None:
-    """What one more trial costs a slot beyond its own second: the slope from a short search to a longer one."""
+def overhead(name: str, few: str, many: str, seconds: float = 1) -> None:
+    """What one more trial costs a slot beyond its own time: the slope from a short search to a longer one."""
     local_spark()
-    CONTENDERS[name](sleep, SLOTS)
-    short, long = (timed(CONTENDERS[name], sleep, int(trials)) for trials in (few, many))
-    each = (long - short) * SLOTS / (int(many) - int(few)) - 1
+    CONTENDERS[name](partial(sleep, seconds), SLOTS)
+    short, long = (timed(CONTENDERS[name], partial(sleep, seconds), int(trials)) for trials in (few, many))
+    each = (long - short) * SLOTS / (int(many) - int(few)) - seconds
     print(f"{name}: {each * 1000:.0f} ms a trial; {few} trials took {short:.1f} s and {many} took {long:.1f} s")
 
 
@@ -108,9 +108,9 @@ def in_new_process(*arguments: str) -> None:
 def main(work: str, *arguments: str) -> None:
     if work == "overhead":
         for name in arguments or CONTENDERS:
-            in_new_process("--overhead", name, "4", "24" if name == "spark_trials" else "44")
+            in_new_process("--overhead", name, "4", "14" if name == "spark_trials" else "34")
     elif work == "many":
-        overhead("ours", "4", "2000")
+        overhead("ours", "4", "2000", *map(float, arguments))
     elif work == "keras":
         images, labels = fashion()
         np.savez("arrays.npz", images=images[:10_000], labels=labels[:10_000])

@@ -73,5 +73,5 @@ def _explain(problem: Mapping[str, Any]) -> UsageError:
         return UsageError(str(cause), key + cause.key)
     if problem["type"] == "missing":
         return UsageError(f"The option {key[0]!r} is required.", key)
-    wanted = problem["msg"].removeprefix("Input ")
+    wanted = problem["msg"].removeprefix("Input ").partition(", unable to")[0]
     return UsageError(f"{key[0]} {wanted}, but is {problem['input']!r}.", key)

@@ -37,8 +37,8 @@ def test_the_python_runs(spark, monkeypatch):
     monkeypatch.setattr("sys.path", list(sys.path))  # loading an MLflow model adds to it
     names = {"__name__": "__main__", "spark": spark}
     for page in PAGES:
-        for block in blocks(page, "python"):
-            exec(compile(block, str(page), "exec"), names)
+        for at, block in enumerate(blocks(page, "python")):
+            exec(compile(block, str(put(f"{page.stem}{at}.py", block).absolute()), "exec"), names)
     assert names["shipped"].metadata.metadata["classes"] == names["data"].classes
     assert names["answers"].count() == 30 and names["found"].findings and names["model"].params["lr"]
     assert sparkml.debug_trial(names["train"], params={"lr": 0.5}, epochs=2) == [{"loss": 0.25}, {"loss": 0.0625}]

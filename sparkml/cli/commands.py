@@ -21,7 +21,7 @@ app = typer.Typer(
 )
 
 ConfigPath = Annotated[str, Argument(metavar="CONFIG", help="A YAML file.")]
-Overrides = Annotated[list[str] | None, Argument(metavar="[SECTION.KEY=VALUE]...", help="Changes to the config.")]
+Overrides = Annotated[list[str] | None, Argument(metavar="SECTION.KEY=VALUE", help="Changes to the config.")]
 AsJson = Annotated[bool, Option("--json", help="Print the result as JSON, alone on standard output.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace what is in the output.")]
 
@@ -129,7 +129,7 @@ def tune(
 def train(
     config: ConfigPath, overrides: Overrides = None, overwrite: Overwrite = False, as_json: AsJson = False
 ) -> None:
-    """Train one model, by default with the best params of the config's search."""
+    """Train one model, such as the search's best, for longer."""
     _run_config(config, [*(overrides or []), *["train.overwrite=true"] * overwrite], "train", as_json)
 
 

@@ -165,6 +165,7 @@ def _dataset(data: Dataset, console: Console) -> None:
         f"  shards      {len(stored.shards):,}, with {size:,.1f} MB in all",
         f"  splits      {', '.join(f'{name} {count:,}' for name, count in data.counts.items())}",
         f"  labels      {labels or 'none'}",
+        *[f"  columns     {some(stored.columns, 20)}"] * bool(stored.columns),
     ]
     for title, table in (("rejected", data.rejected), ("ignored", data.ignored)):
         if len(table):
@@ -185,6 +186,10 @@ def _search(search: SearchResult, console: Console) -> None:
         console.print(leaderboard.table(state, shown))
     troubled = [trial for trial in state.trials if trial.error]
     lines = ["", *(f"{trial.name} {trial.state}: {trial.error}" for trial in troubled[:_PROBLEMS])]
+    if len(state.trials) == 1:
+        lines.append(
+            "Params: " + " ".join(f"{key}={leaderboard.short(each)}" for key, each in state.trials[0].params.items())
+        )
     if search.confirmation:
         lines.append(search.confirmation.verdict)
     if troubled:

@@ -12,6 +12,7 @@ import sys
 import textwrap
 from collections.abc import Iterator
 from contextlib import suppress
+from tokenize import TokenError
 from types import CodeType, FunctionType
 from typing import Any
 
@@ -64,7 +65,7 @@ def code_objects(code: CodeType) -> Iterator[CodeType]:
 
 def of_function(function: FunctionType) -> str:
     if function.__name__ != "<lambda>":  # a lambda's source is its whole line, other arguments included
-        with suppress(OSError, SyntaxError):
+        with suppress(OSError, SyntaxError, TokenError):  # the file may have been edited since
             return ast.unparse(ast.parse(textwrap.dedent(inspect.getsource(function.__code__))))
     lines = []
     for code in code_objects(function.__code__):

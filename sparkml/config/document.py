@@ -61,7 +61,7 @@ class Document:
         location = locate(path)
         entry = location.stat()
         if entry is None or entry.is_folder:
-            raise UsageError(f"There is no config file {location}.")
+            raise UsageError(f"There is no config file {location}. Give a YAML file; sparkml init writes one.")
         if entry.size > _LARGEST_FILE:
             raise UsageError(f"{self.name} is past the limit of 1 MiB for a config.")
         try:

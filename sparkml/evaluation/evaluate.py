@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from sparkml.cluster.parcel import pack
@@ -195,6 +196,14 @@ def _tell(tally: Tally) -> None:
     problem = tally.problems[""]
     if isinstance(problem, Classes) and problem.scored and (unknown := problem.classes[len(problem.scored) :]):
         log.warning(f"The model does not know these classes, so it is wrong on each of their records: {some(unknown)}.")
+    if (confusion := tally.confusion) is not None and isinstance(problem, Classes) and not problem.scored:
+        true, given = (np.flatnonzero(confusion.sum(axis)) for axis in (1, 0))
+        if not set(true) & set(given):
+            labels, predictions = (some(problem.classes[at] for at in each) for each in (true, given))
+            raise SparkMLError(
+                f"No prediction ({predictions}) is one of the labels ({labels}). If they are scores, name that column "
+                "with probability_column. If either are indices, pass their names as classes=."
+            )
     for index, sums in tally.sums.items():
         if sums and tally.slicings[index].is_asked:
             if not sums.names:

@@ -54,6 +54,7 @@ def of_user(frame: Any, options: EvaluateOptions, session: Session, *, is_baseli
     label = None if is_baseline else _chosen(types, options.label_column, ("label",), "label_column", True)
     chances = _chosen(types, options.probability_column, ("probabilities", "probability"), "probability_column", False)
     prediction = _chosen(types, options.prediction_column, ("prediction",), "prediction_column", not chances)
+    prediction = None if prediction == chances else prediction
     described = frame.schema[chances].metadata if chances else {}
     typical = types[label or prediction] if label or prediction else "string"
     guess = (
@@ -74,6 +75,8 @@ def of_user(frame: Any, options: EvaluateOptions, session: Session, *, is_baseli
             from pyspark.ml.functions import vector_to_array
 
             column = vector_to_array(column)
+        elif types[chances] == "string":  # as in a CSV of predict's
+            column = F.from_json(column, "array<double>")
         elif not types[chances].startswith("array"):  # that of the second of two classes
             column = F.when(column.isNotNull(), F.array(1 - column, column))
         column = column.cast("array<double>")

@@ -30,10 +30,10 @@ def check_gates(given: Any) -> Gates:
     return {metric: dict(limits) for metric, limits in given.items()}
 
 
-def require_metrics(gates: Gates, known: Collection[str]) -> None:
+def require_metrics(gates: Gates, known: Collection[str], key: tuple[str, ...] = ("gates",)) -> None:
     for metric in gates.keys() - set(known):
         hint = did_you_mean(metric, known, "The metrics are")
-        raise UsageError(f"There is no metric {metric!r} to gate on. {hint}", ("gates", metric))
+        raise UsageError(f"There is no metric {metric!r} to gate on. {hint}", (*key, metric))
 
 
 def judge(gates: Gates, metrics: pd.DataFrame) -> pd.DataFrame:

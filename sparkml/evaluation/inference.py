@@ -23,7 +23,7 @@ from sparkml.cluster.session import Session, find_session
 from sparkml.errors import SparkMLError
 from sparkml.evaluation.inputs import Files, Shards, dataset_in
 from sparkml.evaluation.models import Model
-from sparkml.messages import log, quietly
+from sparkml.messages import log, plural, quietly
 from sparkml.options import Gpus, Options
 from sparkml.preprocess.options import PrepareOptions
 from sparkml.preprocess.workspace import Workspace, read_table, write_table
@@ -176,7 +176,7 @@ class Inference:
         with quietly():
             layout = plan_layout(session, options.parallel, options.gpus, useful)
         checks.require_memory_for_tensorflow(session, layout.gpus)
-        log.info(f"Running {model.name} on {sum(sizes):,} images, on {'GPUs' if layout.gpus else 'CPUs'}.")
+        log.info(f"Running {model.name} on {plural(sum(sizes), 'image')}, on {'GPUs' if layout.gpus else 'CPUs'}.")
         folder, stored = self._workspace.new_folder(), model.folder
         if not session.is_local:  # the executors may not reach the original
             model.folder.copy_to(stored := folder / "model")

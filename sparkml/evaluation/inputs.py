@@ -106,7 +106,9 @@ class Files:
         items = listing.items.sort_by("id")
         if not listing.label_kind and "label" in items.column_names:
             items = items.drop_columns(["label"])
-        if split is not None and "split" in items.column_names and items["split"].null_count < len(items):
+        if "split" in items.column_names and items["split"].null_count == len(items):
+            items = items.drop_columns(["split"])
+        if split is not None and "split" in items.column_names:
             spellings = items["split"].drop_null().unique().to_pylist()
             if not (wanted := [each for each in spellings if split_name(each) == split_name(split)]):
                 raise SparkMLError(f"The source has no split {split!r}. {did_you_mean(split, spellings, 'It has')}")

@@ -108,13 +108,14 @@ def _change(ours: Estimate, theirs: Estimate) -> dict[str, np.ndarray]:
     else:
         variance, factor = _jackknife(ours.replicates - theirs.replicates) ** 2, _student(ours.records)
     if ours.found.range in ("share", "unit", "f1"):  # or two models that never differ here would be certainly equal
-        variance = variance + 1 / ours.records**2
-    reach = factor * np.sqrt(variance)
+        reach, most = factor * np.sqrt(variance + 1 / ours.records**2), 1.0
+    else:
+        reach, most = np.where(ours.records > 1, factor * np.sqrt(variance), np.nan), np.inf
     return {
         "baseline": theirs.found.value,
         "change": change,
-        "change_low": change - reach,
-        "change_high": change + reach,
+        "change_low": np.maximum(change - reach, -most),
+        "change_high": np.minimum(change + reach, most),
     }
 
 

@@ -8,8 +8,9 @@ from typing import Any, Literal
 from pydantic import Field, ValidationInfo, field_validator
 
 from sparkml.errors import UsageError
-from sparkml.evaluation.gates import Gates, check_gates
+from sparkml.evaluation.gates import Gates, check_gates, require_metrics
 from sparkml.evaluation.inference import InferenceOptions
+from sparkml.evaluation.problems import metric_names
 from sparkml.evaluation.slicing import check_slice
 
 
@@ -17,9 +18,9 @@ class EvaluateOptions(InferenceOptions):
     split: str | None = "test"
     slices: list[Any] = Field(default_factory=list)
     baseline: Any = None
-    gates: Gates = Field(default_factory=dict)
     metrics: dict[str, Callable[..., Any]] = Field(default_factory=dict)
     top_k: list[int] = Field(default_factory=lambda: [3, 5])
+    gates: Gates = Field(default_factory=dict)
     register_as: str | None = Field(None, min_length=1)
     label_column: str | None = None
     prediction_column: str | None = None
@@ -39,6 +40,9 @@ class EvaluateOptions(InferenceOptions):
     @classmethod
     def _check_gates(cls, given: Any, info: ValidationInfo) -> Gates:
         gates = check_gates({} if given is None else given)
+        if {"metrics", "top_k"} <= info.data.keys():  # the labels will rule out more, once they are known
+            by_class = [name for name in gates if str(name).endswith("]")]
+            require_metrics(gates, [*metric_names(info.data["top_k"]), *info.data["metrics"], *by_class], ())
         for metric, key in ((metric, key) for metric, limits in gates.items() for key in limits):
             if key.endswith("_change") and info.data.get("baseline") is None:
                 raise UsageError(f"The gate {key} needs a baseline.", (metric, key))

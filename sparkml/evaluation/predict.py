@@ -57,6 +57,8 @@ def predict(
     if target:
         with stopping_plainly(target, "Run it again."):
             sheets.write_sheet(target, (table.drop_columns([PLACE]) for table in predictions.tables()))
-        log.info(f"Wrote {plural(sum(predictions.inputs.sizes), 'prediction')} to {target}.")
+        log.info(f"Wrote {plural(sum(predictions.inputs.sizes), 'row')} to {target}.")
+    if failed := sum(len(table) - table["error"].null_count for table in predictions.tables()):
+        log.warning(f"There is no prediction for {plural(failed, 'image')}. The column `error` says why.")
     described = {"classes": found.card["classes"], "label_kind": found.card["label_kind"]}
     return predictions.frame().drop(PLACE).withMetadata("probabilities", described)

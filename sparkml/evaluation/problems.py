@@ -207,3 +207,9 @@ class Classes(Problem):
             for at, title in enumerate(self.classes):
                 found[f"{name}[{title}]"] = Value(values[..., at], "f1" if name == "f1" else "share", counts[..., at])
         return found
+
+
+def metric_names(top_k: Sequence[int]) -> list[str]:
+    """Of every kind of label, without those of single classes."""
+    tops = [f"top_{k}_accuracy" for k in top_k]
+    return [*Classes((), (), (), True).names, *tops, *Numbers.names, *Sequences.names]

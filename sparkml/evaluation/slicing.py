@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import logging
 import math
 import re
 from collections.abc import Mapping
@@ -143,9 +144,12 @@ class Slicer:
             column, is_list = column_named(text), self._types[text].startswith("array")
             return text, F.array_distinct(column.cast("array<string>")) if is_list else column.cast("string"), text
         try:
+            logging.getLogger("SQLQueryContextLogger").addFilter(silence := lambda _: False)  # it logs a Java stack
             kind = self._frame.select(F.expr(text)).dtypes[0][1]
         except Exception as error:
-            kind = f"not valid: {str(error).splitlines()[0][:300]}"
+            kind = f"not valid: {str(error).splitlines()[0][:300]} In SQL, text goes in quotes: site = 'a'."
+        finally:
+            logging.getLogger("SQLQueryContextLogger").removeFilter(silence)
         if kind != "boolean":
             raise UsageError(f"The slice {text!r} should be a column or a Spark SQL condition, but is {kind}")
         return None, F.when(F.expr(text), F.lit(text)), text

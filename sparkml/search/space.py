@@ -159,6 +159,8 @@ class Space:
             try:
                 if not isinstance(name, str) or not name:
                     raise UsageError("A param's name should be text.")
+                if isinstance(value, tuple) and len(value) == 2 and all(type(each) is float for each in value):
+                    raise UsageError(f"Write uniform{value} for a range, a list for a choice, or constant({value}).")
                 is_choice = isinstance(value, list | range)
                 pending[name] = value if isinstance(value, Dimension) else (choice if is_choice else constant)(value)
             except UsageError as error:

@@ -38,14 +38,12 @@ def _answers(port: int) -> bool:
 
 
 def _view_of(state: SearchState) -> dict[str, str]:
-    """The search's runs alone, best first, with their states, scores and params as columns."""
+    """The search's runs alone, best first."""
     best = f"metrics.`{runs.clean_key(f'best_{state.goal.metric}')}`"
-    params = [f"params.`{runs.clean_key(name)}`" for name in state.settings["varying"]]
     return {
         "searchFilter": f"tags.`{runs.SEARCH_TAG}` = '{state.id}'",
         "orderByKey": best,
         "orderByAsc": str(state.goal.mode == "min").lower(),
-        "selectedColumns": ",".join(["tags.`sparkml.state`", best, *params]),
     }
 
 

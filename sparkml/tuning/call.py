@@ -30,6 +30,7 @@ from sparkml.tracking import provenance, store
 from sparkml.tracking.tracker import Tracker
 from sparkml.training.preload import Preload
 from sparkml.training.program import TrialProgram
+from sparkml.training.recipe import Recipe
 from sparkml.tuning import resume as resuming
 from sparkml.tuning.agenda import work_left
 from sparkml.tuning.driver import Driver
@@ -49,6 +50,8 @@ class SearchCall:
             if self._data is None:
                 raise UsageError(f"{type(options.trainer).__name__} needs a dataset. Pass one as data.", ("data",))
             self._data.shards("train")
+            for weights in getattr(options.space.dimensions.get("fit_class_weight"), "values", ()):
+                Recipe(1, class_weight=weights).class_weights(self._data)
             if options.validation == "sidecar" and not options.trainer._input_fn:
                 self._data.shards("validation")
         require_vacant(self.folder, {journals.FOLDER}, "a search")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Sequence
 from typing import Any, Literal
 
@@ -62,6 +63,15 @@ class TuneOptions(Options):
                 "trainer should be KerasTrainer(build), EstimatorTrainer(model_fn) or a function of a Trial, "
                 f"but is {trainer!r:.80}."
             )
+        if inspect.isfunction(trainer):
+            parameters = inspect.signature(trainer).parameters.values()
+            plain = [each for each in parameters if each.kind == each.POSITIONAL_OR_KEYWORD]
+            if len(needed := [each.name for each in plain if each.default is each.empty]) > 1:
+                wrapper = "KerasTrainer" if len(needed) == 2 else "EstimatorTrainer"
+                raise UsageError(
+                    f"A plain trainer takes one Trial, and {trainer.__name__} takes {', '.join(needed)}. "
+                    f"Did you mean sparkml.{wrapper}({trainer.__name__})?"
+                )
         return trainer
 
     @field_validator("space", mode="before")

@@ -8,6 +8,7 @@ import psutil
 import pytest
 
 import sparkml
+from sparkml.reports.charts import STATE_COLOURS
 from tests import servers
 from tests.helpers import command_here, is_alive, wait_until
 
@@ -17,6 +18,7 @@ pytestmark = pytest.mark.slow
 def test_the_demos_trials_are_listed_best_first_and_its_parent_has_the_report(spark, monkeypatch, capsys):
     command_here("demo")
     result, said = sparkml.open_search("sparkml-demo/digits"), capsys.readouterr().out
+    counts = result._state.counts()
     assert result.best.score > 0.9 and "val_accuracy" in said and "sparkml ui sparkml-demo/digits" in said
 
     monkeypatch.delenv("MLFLOW_TRACKING_URI")
@@ -30,7 +32,8 @@ def test_the_demos_trials_are_listed_best_first_and_its_parent_has_the_report(sp
                 listed = sorted(links.all(), key=lambda link: link.bounding_box()["y"])
                 scores = [result.trial(int(link.inner_text()[-3:])).score for link in listed]
                 assert scores == sorted(scores, reverse=True)
-                assert page.get_by_text("stopped", exact=True).count() == result._state.counts().get("stopped", 0)
+                dots = [page.locator(f'input[type="color"][value="{STATE_COLOURS[state]}"]') for state in counts]
+                assert [each.count() for each in dots] == list(counts.values())
                 page.get_by_role("link", name="digits", exact=True).first.click()
                 page.get_by_text(f"The best is trial-{result.best.number:03}").wait_for()
                 page.get_by_role("tab", name="Artifacts").click()

@@ -118,3 +118,8 @@ def test_durations(text, seconds):
 def test_an_unclear_duration_is_refused(text):
     with pytest.raises(UsageError, match="a duration such as"):
         Config(put("a.yaml", f"{CLEAN}  timeout: {text}"))
+
+
+def test_a_misspelt_gate_is_named_before_the_search():
+    with pytest.raises(UsageError, match=r"line 11.*Did you mean 'accuracy'"):
+        Config(put("a.yaml", CLEAN + "evaluate: {gates: {acuracy: {min: 0.9}}}"))

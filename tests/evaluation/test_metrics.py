@@ -92,6 +92,7 @@ def test_tiny_undefined_and_weak_slices_and_gates(evaluation):
     overall = table.loc["overall", "accuracy"]
     assert overall["change"] == pytest.approx(overall["value"] - overall["baseline"])
     assert overall["change_low"] < 0 < overall["change_high"] and not overall["uncertain"]
+    assert table.xs("accuracy", level="metric")[["change_low", "change_high"]].abs().max().max() <= 1
     assert not evaluation.passed and evaluation.gates.query("not passed")["metric"].tolist() == ["log_loss"]
 
 
@@ -183,3 +184,12 @@ def test_a_slip_is_named(options, message):
         sparkml.evaluate(
             predictions(count=10_001 if options.get("slices") == ["id"] else 8), **{"classes": CLASSES} | options
         )
+
+
+def test_predictions_that_are_not_the_labels_kind_are_refused_and_lists_may_be_text():
+    scores = pd.DataFrame({"label": [0, 1, 0, 1], "prediction": [0.1, 0.9, 0.2, 0.7]})
+    with pytest.raises(SparkMLError, match=r"No prediction \(0.1, .* probability_column"):
+        sparkml.evaluate(scores)
+    assert values(sparkml.evaluate(scores, probability_column="prediction"))["accuracy"] == 1
+    from_csv = pd.DataFrame({"label": ["a", "a", "b"], "probabilities": ["[0.9, 0.1]", "[0.4, 0.6]", None]})
+    assert values(sparkml.evaluate(from_csv, classes=["a", "b"]))["accuracy"] == 0.5

@@ -101,6 +101,8 @@ def test_trials_also_start_from_a_fresh_interpreter(spark, monkeypatch):
         ({"space": None}, "'space' is required"),
         ({"tracking_uri": "./mlruns"}, "sqlite:///mlflow.db"),
         ({"trainer": sparkml.KerasTrainer(print)}, "needs a dataset"),
+        ({"trainer": lambda params, data: 0}, "Did you mean sparkml.KerasTrainer"),
+        ({"space": {"lr": (1e-4, 1e-2)}}, "Write uniform"),
         ({"data": "nowhere"}, "is not a dataset"),
     ],
 )
