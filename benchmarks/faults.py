@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import sys
-import time
 from collections.abc import Callable
 from typing import Any
 
@@ -11,6 +10,9 @@ import numpy as np
 
 import sparkml
 from benchmarks.common import fashion, local_spark, scratch
+from sparkml.profiling.probe import AS_GIVEN, SETTING, Probe
+from sparkml.profiling.result import Profile
+from sparkml.storage import Location, locate
 
 
 def network(*middle: Callable[[Any], Any], metrics: Callable[[], list[Any]] = list) -> Callable[..., Any]:
@@ -75,26 +77,32 @@ FAULTS = {
     ),
     "Python in the input": (sparkml.KerasTrainer(network(), input_fn=python_in_input), "input", "a Python function"),
     "edit distance in evaluation": (sparkml.EstimatorTrainer(edit_distance_model), "compute", "(EditDistance)"),
-    "a huge tensor": (sparkml.KerasTrainer(network(huge_tensor)), "compute", "greedy_1/Tile: "),
+    "a huge tensor": (sparkml.KerasTrainer(network(huge_tensor)), "compute", "greedy/Tile: "),
 }
+
+
+def profiles(trainer: Any, data: sparkml.Dataset, folder: Location, times: int) -> list[Profile]:
+    """What `profile(advice=False)` measures, each time in a new process, but with TensorFlow imported only once."""
+    probe = Probe(trainer, 10, folder / "results", {AS_GIVEN: ({}, None)})
+    same: dict[str, Any] = {"metric": "seconds", "mode": "min", "parallel": 1, "tracking_uri": "none"}
+    sparkml.tune(probe, data, output=folder / "search", space={SETTING: AS_GIVEN}, trials=times, **same)
+    return [Profile((folder / f"results/{at}.json").read_json() | {"advice": []}) for at in range(times)]
 
 
 def main(times: str = "10") -> None:
     local_spark()
     data = sparkml.prepare(tuple(each[:6000] for each in fashion()), "data")
     for name, (trainer, verdict, words) in FAULTS.items():
-        started, right, shares = time.perf_counter(), 0, []
-        for _ in range(int(times)):
-            found = sparkml.profile(trainer, data, steps=10, advice=False, tracking_uri="none")
+        right, shares = 0, []
+        for found in profiles(trainer, data, locate(name), int(times)):
             is_named = found.verdict == verdict and words in " ".join(found.findings)
             if not is_named:
                 print(*found.findings, sep="\n")
             right += is_named
-            shares.append(found.summary["ops_seconds"] / found.summary["model_seconds"])
-        each = (time.perf_counter() - started) / int(times)
+            shares.append(found.summary["ops_seconds"] / found.summary["traced_seconds"])
         print(
-            f"{name}: named {right} of {times} times, in {each:.0f} s each. The ops add up to {min(shares):.0%} to "
-            f"{max(shares):.0%} of a step of {found.summary['model_seconds'] * 1000:.1f} ms."
+            f"{name}: named {right} of {times} times. The ops add up to {min(shares):.0%} to "
+            f"{max(shares):.0%} of a step of {found.summary['traced_seconds'] * 1000:.1f} ms."
         )
 
 

@@ -1,7 +1,8 @@
-"""`tune` beside its rivals, on local[2] with MLflow on: python -m benchmarks.rivals overhead | keras | many [SECONDS]"""
+"""`tune` beside its rivals, with MLflow on: python -m benchmarks.rivals overhead | keras | many [SECONDS]"""
 
 from __future__ import annotations
 
+import os
 import random
 import subprocess
 import sys
@@ -94,7 +95,8 @@ def overhead(name: str, few: str, many: str, seconds: float = 1) -> None:
 
 
 def keras_search(name: str, arrays: str) -> None:
-    local_spark()
+    if name != "ours":  # which starts its own, as it does for its users
+        local_spark()
     CONTENDERS[name](partial(small_keras, Path(arrays)), 16)
 
 
@@ -108,9 +110,12 @@ def in_new_process(*arguments: str) -> None:
 def main(work: str, *arguments: str) -> None:
     if work == "overhead":
         for name in arguments or CONTENDERS:
-            in_new_process("--overhead", name, "4", "14" if name == "spark_trials" else "34")
+            # Our short search has to outlast MLflow's start, or that would hide the trials' own cost.
+            in_new_process(
+                "--overhead", name, *{"ours": ("14", "54"), "spark_trials": ("4", "14")}.get(name, ("4", "34"))
+            )
     elif work == "many":
-        overhead("ours", "4", "2000", *map(float, arguments))
+        overhead("ours", "100", "2000", *map(float, arguments))
     elif work == "keras":
         images, labels = fashion()
         np.savez("arrays.npz", images=images[:10_000], labels=labels[:10_000])
@@ -121,5 +126,6 @@ def main(work: str, *arguments: str) -> None:
 
 
 if __name__ == "__main__":
+    os.environ["TF_ENABLE_ONEDNN_OPTS"] = "1"  # sparkml's trials have it on, so their rivals do too
     with scratch():
         main(*sys.argv[1:])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+import threading
 import time
 from pathlib import Path
 
@@ -27,11 +28,15 @@ def s3() -> None:
 
     with server(Path("server").absolute()) as proxy:
         search(proxy.uri("warm-up"), SLOTS, 1, 0)
+        counts = []
+        for after in (10, 70):
+            threading.Timer(after, lambda: counts.append(len(proxy.requests))).start()
         proxy.requests.clear()
         seconds = search(proxy.uri("long"), 2 * SLOTS, 3, 15)
-        print(f"epochs of 15 s: {len(proxy.requests) / SLOTS / seconds:.2f} requests per slot per second")
-        short, long = (search(proxy.uri(f"run-{trials}"), trials, 1, 1) for trials in (4, 24))
-        print(f"overhead: {((long - short) * SLOTS / 20 - 1) * 1000:.0f} ms a trial")
+        steady, whole = (counts[1] - counts[0]) / 60 / SLOTS, len(proxy.requests) / seconds / SLOTS
+        print(f"epochs of 15 s: {steady:.2f} requests per slot per second in mid-search, {whole:.2f} with its two ends")
+        short, long = (search(proxy.uri(f"run-{trials}"), trials, 1, 1) for trials in (4, 14))
+        print(f"overhead: {((long - short) * SLOTS / 10 - 1) * 1000:.0f} ms a trial")
 
 
 def petastorm() -> None:

@@ -1,10 +1,11 @@
-"""Training on Fashion-MNIST: python -m benchmarks.train workers | sidecar | gain | meter"""
+"""Training on Fashion-MNIST: python -m benchmarks.train workers [cnn] | sidecar | gain | meter"""
 
 from __future__ import annotations
 
 import os
 import sys
 import time
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -29,16 +30,19 @@ def journal(name: str) -> list[dict[str, Any]]:
     return JournalReader(locate(name)).read()
 
 
-def on_own_core(trial: sparkml.Trial) -> None:
+def on_own_core(trainer: Any, trial: sparkml.Trial) -> None:
     os.sched_setaffinity(0, {sorted(os.sched_getaffinity(0))[trial.rank]})
     os.environ["SPARKML_SLOT_CORES"] = os.environ["TF_NUM_INTRAOP_THREADS"] = "1"
-    CNN(trial)
+    trainer(trial)
 
 
-def workers(data: sparkml.Dataset) -> None:
+def workers(data: sparkml.Dataset, model: str = "resnet") -> None:
     """The same global batch, with each worker held to one core."""
-    same: dict[str, Any] = {"params": {"batch_size": 256, "width": 32}, "epochs": 3}
-    one, two = (epoch_seconds(on_own_core, data, str(count), workers=count, **same) for count in (1, 2))
+    if model == "resnet":
+        data = sparkml.prepare(tuple(each[:6400] for each in data.numpy("train")), "part")
+    trainer = partial(on_own_core, sparkml.KerasTrainer(getattr(sparkml.models, f"keras_{model}")))
+    same: dict[str, Any] = {"params": {"batch_size": 256, "width": 32}, "epochs": 3 if model == "cnn" else 2}
+    one, two = (epoch_seconds(trainer, data, str(count), workers=count, **same) for count in (1, 2))
     print(f"an epoch: {one:.1f} s on one core, {two:.1f} s on two workers: {one / two / 2:.0%} of ideal")
     print("val_accuracy:", *(f"{sparkml.open_search(name).best.metrics['val_accuracy']:.4f}" for name in "12"))
 
@@ -98,4 +102,4 @@ if __name__ == "__main__":
     with scratch():
         local_spark()
         work = {each.__name__: each for each in (workers, sidecar, gain, meter)}[sys.argv[1]]
-        work(sparkml.prepare(FASHION, "data"))
+        work(sparkml.prepare(FASHION, "data"), *sys.argv[2:])

@@ -27,7 +27,6 @@ def blocks(page, language):
 def test_the_python_runs(spark, monkeypatch):
     """In one namespace, as a reader would go on from the README. Only the amount of work is cut."""
     least = {"tune": {"trials": 1, "epochs": 1}, "train": {"epochs": 1}, "profile": {"advice": False, "steps": 1}}
-    least["train"]["tracking_uri"] = least["profile"]["tracking_uri"] = "none"
     for verb, less in least.items():
         monkeypatch.setattr(
             sparkml, verb, lambda *given, _=(verb, less), **more: FUNCTIONS[_[0]](*given, **more | _[1]), False
@@ -39,6 +38,8 @@ def test_the_python_runs(spark, monkeypatch):
     for page in PAGES:
         for at, block in enumerate(blocks(page, "python")):
             exec(compile(block, str(put(f"{page.stem}{at}.py", block).absolute()), "exec"), names)
+        for less in least.values():  # the README's search is in MLflow, which is all that later pages need
+            less["tracking_uri"] = "none"
     assert names["shipped"].metadata.metadata["classes"] == names["data"].classes
     assert names["answers"].count() == 30 and names["found"].findings and names["model"].params["lr"]
     assert sparkml.debug_trial(names["train"], params={"lr": 0.5}, epochs=2) == [{"loss": 0.25}, {"loss": 0.0625}]

@@ -17,8 +17,6 @@ def main(arguments: Sequence[str] | None = None) -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # a scheduler's stop is as clean as Ctrl-C
     if "--json" in (arguments or ()) and "PYSPARK_GATEWAY_PORT" in os.environ:
         log.setLevel(logging.ERROR)  # spark-submit merges standard error into standard output
-    # The JVM only hands out tasks here. Without its optimising compiler it starts in half the CPU time.
-    os.environ.setdefault("SPARK_SUBMIT_OPTS", "-XX:TieredStopAtLevel=1")
     try:
         app(arguments, prog_name="sparkml")
     except SparkMLError as error:

@@ -70,6 +70,8 @@ def _start() -> Any:
         return builder.getOrCreate()
     require_java()
     log.info("Starting Spark on this machine.")
+    # This JVM only hands out tasks. Without its optimising compiler it starts in half the CPU time.
+    os.environ.setdefault("SPARK_SUBMIT_OPTS", "-XX:TieredStopAtLevel=1")
     builder = (
         builder.master("local[*]")
         .appName("sparkml")

@@ -197,7 +197,7 @@ def _tell(tally: Tally) -> None:
     if isinstance(problem, Classes) and problem.scored and (unknown := problem.classes[len(problem.scored) :]):
         log.warning(f"The model does not know these classes, so it is wrong on each of their records: {some(unknown)}.")
     if (confusion := tally.confusion) is not None and isinstance(problem, Classes) and not problem.scored:
-        true, given = (np.flatnonzero(confusion.sum(axis)) for axis in (1, 0))
+        true, given = (np.flatnonzero(confusion.sum(axis)).tolist() for axis in (1, 0))
         if not set(true) & set(given):
             labels, predictions = (some(problem.classes[at] for at in each) for each in (true, given))
             raise SparkMLError(

@@ -167,7 +167,8 @@ def _chances(table: pa.Table, prefix: str, problem: Problem) -> np.ndarray | Non
     lengths, values = pc.list_value_length(column).to_numpy(), column.flatten().to_numpy(zero_copy_only=False)
     if (lengths != width).any():
         raise SparkMLError(
-            f"A row has {lengths[lengths != width][0]} probabilities, but there are {width} classes. classes= should name one for each."
+            f"A row has {lengths[lengths != width][0]} probabilities, but there are {width} classes. "
+            "classes= should name one for each."
         )
     chances = values.reshape(-1, width)
     is_sound = chances.min() >= -1e-6 and chances.max() <= 1 + 1e-6

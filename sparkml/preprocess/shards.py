@@ -77,6 +77,9 @@ class ShardWriter:
         key = items.schema.metadata[b"key"].decode()
         receipt = Receipt(f"{key}-{uuid.uuid4().hex[:8]}.shard")
         checksum = xxhash.xxh3_64()
+        # Once glibc has seen a block this large freed, it keeps smaller ones for reuse. Otherwise it gives each image's
+        # buffers back to the kernel, and faulting them in again takes a third of the time.
+        np.empty(2**24, np.uint8)
         opened = self.transform.opened() if self.transform else nullcontext()
         with opened as transform, (self.folder / receipt.file).writer(durable=True) as file:
             for record in map(frame, self._records(items, transform, receipt)):

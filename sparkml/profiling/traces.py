@@ -122,6 +122,13 @@ def stage_rows(events: list[Event], steps: int) -> list[Row]:
     by_type: dict[str, float] = defaultdict(float)
     for op in op_rows(events, steps):
         by_type[op["type"]] += op["seconds"]
+    # A stage that has its function run on another thread merely waits for those ops, which are counted by themselves.
+    pulling = {event.thread for event in events if event.name.startswith("Iterator::")}
+    elsewhere = sum(op["seconds"] for op in op_rows([each for each in events if each.thread not in pulling], steps))
+    for row in sorted(stages.values(), key=lambda row: -row["seconds"]):
+        if re.search(r"::(Map|Filter|FlatMap|Generator)$", f"::{row['stage']}"):
+            waited = min(row["seconds"], elsewhere)
+            row["seconds"], elsewhere = row["seconds"] - waited, elsewhere - waited
     ops = [
         {"stage": f"op {kind}", "seconds": each, "parallelism": None, "buffer": None} for kind, each in by_type.items()
     ]
