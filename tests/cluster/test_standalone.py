@@ -96,7 +96,7 @@ def test_two_workers_train_one_model_under_spark_submit_and_survive_an_executors
         import keras
 
         callback = keras.callbacks.LambdaCallback(on_train_end=lambda _: weights.extend(callback.model.get_weights()))
-        return [callback]
+        return [callback, keras.callbacks.ReduceLROnPlateau()]
 
     alone = sparkml.debug_trial(
         sparkml.KerasTrainer(build, callbacks=callbacks), data, params=trial.params, epochs=3, metric="val_f1_macro"
