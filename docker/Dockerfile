@@ -7,8 +7,8 @@ FROM python:3.11-slim-bookworm AS base
 RUN apt-get update \
     && apt-get install -y --no-install-recommends openjdk-17-jre-headless procps tini \
     && rm -rf /var/lib/apt/lists/* \
-    && useradd --uid 185 --gid 0 --home-dir /work spark \
-    && install -d -o 185 -g 0 -m 775 /work
+    && useradd --uid 185 --gid 0 --home-dir /data spark \
+    && install -d -o 185 -g 0 -m 775 /data
 COPY docker/install.sh docker/entrypoint.sh conf/spark/find-gpus.sh /opt/sparkml/
 COPY pyproject.toml README.md LICENSE /src/
 COPY constraints /src/constraints
@@ -18,8 +18,8 @@ ENV PATH=/opt/sparkml/venv/bin:$PATH \
     SPARK_HOME=/opt/sparkml/spark \
     PYSPARK_PYTHON=/opt/sparkml/venv/bin/python \
     MLFLOW_DISABLE_TELEMETRY=true \
-    HOME=/work
-WORKDIR /work
+    HOME=/data
+WORKDIR /data
 ENTRYPOINT ["/usr/bin/tini", "-s", "--", "/opt/sparkml/entrypoint.sh"]
 CMD ["sparkml", "--help"]
 

@@ -2,12 +2,12 @@
 #   export POSTGRES_PASSWORD=...   (letters and digits)
 #   docker compose -f docker/compose.yaml up --build -d
 #   docker compose -f docker/compose.yaml run --rm driver sparkml demo
-# The dashboard is then at http://127.0.0.1:5000. Every service sees the volume `work` at /work.
+# The dashboard is then at http://127.0.0.1:5000. Every service sees the volume `work` at /data.
 name: sparkml
 
 x-sparkml: &sparkml
   image: sparkml:cpu
-  volumes: ["work:/work"]
+  volumes: ["work:/data"]
 
 services:
   master:
@@ -35,7 +35,7 @@ services:
 
   mlflow:
     <<: *sparkml
-    command: [mlflow, server, --host, 0.0.0.0, --artifacts-destination, /work/artifacts, --allowed-hosts, "mlflow:5000,127.0.0.1:5000,localhost:5000"]
+    command: [mlflow, server, --host, 0.0.0.0, --artifacts-destination, /data/artifacts, --allowed-hosts, "mlflow:5000,127.0.0.1:5000,localhost:5000"]
     environment:
       MLFLOW_BACKEND_STORE_URI: postgresql+psycopg2://mlflow:${POSTGRES_PASSWORD}@postgres/mlflow
     depends_on:

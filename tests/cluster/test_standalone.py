@@ -82,7 +82,7 @@ def test_two_workers_train_one_model_under_spark_submit_and_survive_an_executors
     result, data = sparkml.open_search("run"), sparkml.open_dataset("data")
     assert result.trials[["state", "epochs", "attempts"]].values.tolist() == [["complete", 3, 1], ["complete", 3, 2]]
     assert "will go on after epoch 1" in done.stdout and len(mlflow_runs(result)[2]) == 2
-    assert all("/work/" in Path(f"folder-{rank}").read_text() for rank in (0, 1))
+    assert all("worker-" in Path(f"folder-{rank}").read_text() for rank in (0, 1))
     for name in ("0-{}-2.npy", "1-{}-2.npy"):
         assert np.array_equal(np.load(name.format(0)), np.load(name.format(1)))
     assert [Path(f"steps-{rank}").read_text() for rank in (0, 1)] == ["18", "18"]
