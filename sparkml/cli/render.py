@@ -75,7 +75,7 @@ def show(result: Any, as_json: bool, *, with_log: bool = False) -> None:
 
 
 def show_epochs(epochs: list[dict[str, float]], as_json: bool) -> None:
-    lines = (" ".join(f"{name}={leaderboard.short(value)}" for name, value in row.items()) for row in epochs)
+    lines = map(leaderboard.pairs, epochs)
     print(json.dumps(list(map(_finite, epochs))) if as_json else "\n".join(lines))
 
 
@@ -187,9 +187,7 @@ def _search(search: SearchResult, console: Console) -> None:
     troubled = [trial for trial in state.trials if trial.error]
     lines = ["", *(f"{trial.name} {trial.state}: {trial.error}" for trial in troubled[:_PROBLEMS])]
     if len(state.trials) == 1:
-        lines.append(
-            "Params: " + " ".join(f"{key}={leaderboard.short(each)}" for key, each in state.trials[0].params.items())
-        )
+        lines.append(f"Params: {leaderboard.pairs(state.trials[0].params)}")
     if search.confirmation:
         lines.append(search.confirmation.verdict)
     if troubled:
@@ -204,9 +202,7 @@ def _search(search: SearchResult, console: Console) -> None:
 def _trial(trial: TrialResult, console: Console, with_log: bool = False) -> None:
     lines = [f"{trial._trial.name}, {trial.state}" + (f": {trial.error}" if trial.error else "")]
     for title, values in (("params", trial.params), ("metrics", trial.metrics)):
-        lines.append(
-            f"  {title:<8} " + " ".join(f"{name}={leaderboard.short(value)}" for name, value in values.items())
-        )
+        lines.append(f"  {title:<8} {leaderboard.pairs(values)}")
     print("\n".join([*lines, "", trial.log or "It has printed nothing."] if with_log else lines))
 
 

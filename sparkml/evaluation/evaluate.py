@@ -186,16 +186,13 @@ def _tally(sides: dict[str, Predicted], options: EvaluateOptions, session: Sessi
         tally.merge(outcomes.pop())
     if not tally.sums:
         raise SparkMLError(f"Of {plural(tally.skipped, 'record')}, none has both a label and a prediction.")
+    _require_comparable(tally)
     _tell(tally)
     return tally
 
 
-def _tell(tally: Tally) -> None:
-    if tally.skipped:
-        log.warning(f"Left out {plural(tally.skipped, 'record')} with no label or no prediction, such as bad images.")
+def _require_comparable(tally: Tally) -> None:
     problem = tally.problems[""]
-    if isinstance(problem, Classes) and problem.scored and (unknown := problem.classes[len(problem.scored) :]):
-        log.warning(f"The model does not know these classes, so it is wrong on each of their records: {some(unknown)}.")
     if (confusion := tally.confusion) is not None and isinstance(problem, Classes) and not problem.scored:
         true, given = (np.flatnonzero(confusion.sum(axis)).tolist() for axis in (1, 0))
         if not set(true) & set(given):
@@ -204,6 +201,14 @@ def _tell(tally: Tally) -> None:
                 f"No prediction ({predictions}) is one of the labels ({labels}). If they are scores, name that column "
                 "with probability_column. If either are indices, pass their names as classes=."
             )
+
+
+def _tell(tally: Tally) -> None:
+    if tally.skipped:
+        log.warning(f"Left out {plural(tally.skipped, 'record')} with no label or no prediction, such as bad images.")
+    problem = tally.problems[""]
+    if isinstance(problem, Classes) and problem.scored and (unknown := problem.classes[len(problem.scored) :]):
+        log.warning(f"The model does not know these classes, so it is wrong on each of their records: {some(unknown)}.")
     for index, sums in tally.sums.items():
         if sums and tally.slicings[index].is_asked:
             if not sums.names:

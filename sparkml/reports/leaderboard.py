@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from rich import box
@@ -25,14 +25,14 @@ def short(value: Any) -> str:
     return value if isinstance(value, str) and value.isprintable() else json.dumps(value)
 
 
-def _params(trial: TrialState, names: Iterable[str]) -> str:
-    return " ".join(f"{name}={short(trial.params[name])}" for name in names if name in trial.params)
+def pairs(values: Mapping[str, Any]) -> str:
+    return " ".join(f"{name}={short(value)}" for name, value in values.items())
 
 
 def ending_line(trial: TrialState, varying: list[str]) -> str:
     scored = "no score yet" if trial.score is None else f"{trial.goal.metric} {trial.score:.5g}"
     outcome = trial.error or f"{scored} in {plural(trial.epochs, 'epoch')}"
-    params = _params(trial, varying)
+    params = pairs({name: trial.params[name] for name in varying if name in trial.params})
     name = trial.name if trial.repeats is None else f"{trial.name}, of trial {trial.repeats},"
     return f"{name} {trial.state}: {outcome}" + (f" ({params})" if params else "")
 
