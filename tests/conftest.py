@@ -1,4 +1,3 @@
-import logging
 import os
 import sys
 
@@ -6,6 +5,7 @@ import pytest
 from hypothesis import settings
 
 import sparkml
+from sparkml.messages import log
 from tests.helpers import write_classes
 
 os.environ.update(
@@ -62,7 +62,6 @@ def shapes(spark, tmp_path_factory):
 @pytest.fixture
 def said(caplog):
     """What sparkml tells the user."""
-    logger = logging.getLogger("sparkml")
-    logger.addHandler(caplog.handler)
+    log.addHandler(caplog.handler)
     yield caplog
-    logger.removeHandler(caplog.handler)
+    log.removeHandler(caplog.handler)

@@ -11,6 +11,8 @@ jobs:
     timeout-minutes: 40
     steps:
       - uses: actions/checkout@v4
+        with:
+          fetch-depth: 0 # the tests run released code from history
       - uses: actions/setup-python@v5
         with:
           python-version: "3.11"
