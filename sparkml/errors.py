@@ -1,10 +1,14 @@
 """The errors that are the user's to fix, and helpers for wording them."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from difflib import get_close_matches
 from typing import Any
 
 from sparkml.redaction import without_secrets
+
+_MOST_ERRORS_SHOWN = 20
+_LONGEST_MISSPELLING = 200
 
 
 class SparkMLError(Exception):
@@ -22,10 +26,45 @@ class UsageError(SparkMLError, ValueError):
         self.key = key
 
 
+class UsageErrors(UsageError):
+    """Several bad options, told together. `key` is that of the first."""
+
+    def __init__(self, errors: Sequence[UsageError]) -> None:
+        lines = [str(error) for error in errors[:_MOST_ERRORS_SHOWN]]
+        if len(errors) > _MOST_ERRORS_SHOWN:
+            lines.append(f"There are {len(errors) - _MOST_ERRORS_SHOWN:,} more mistakes.")
+        super().__init__("\n".join(lines), errors[0].key)
+        self.errors = list(errors)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return UsageErrors, (self.errors,)
+
+
+class Mistakes:
+    """Gathers the errors of several checks, so that the user can mend them all at once."""
+
+    def __init__(self) -> None:
+        self.errors: list[UsageError] = []
+
+    @contextmanager
+    def under(self, *key: Any) -> Iterator[None]:
+        """An error inside the block is noted as being about this key, and ends only the block."""
+        try:
+            yield
+        except SparkMLError as raised:
+            for error in raised.errors if isinstance(raised, UsageErrors) else [raised]:
+                self.errors.append(UsageError(str(error), (*key, *getattr(error, "key", ()))))
+
+    def raise_any(self) -> None:
+        """Raises what has been noted, if anything has."""
+        if self.errors:
+            raise self.errors[0] if len(self.errors) == 1 else UsageErrors(self.errors)
+
+
 def did_you_mean(word: object, known: Iterable[str], known_are: str = "The choices are") -> str:
     """A sentence that offers the nearest known word, or else all of them."""
     words = list(known)
-    close = get_close_matches(str(word).lower(), words, n=1)
+    close = get_close_matches(str(word)[:_LONGEST_MISSPELLING].lower(), words, n=1)
     return f"Did you mean {close[0]!r}?" if close else f"{known_are}: {some(words, 40)}."
 
 

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
-from sparkml.errors import UsageError, did_you_mean
+from sparkml.errors import Mistakes, UsageError, UsageErrors, did_you_mean
 
 _UNITS = {
     "ms": 0.001,
@@ -20,15 +20,17 @@ _UNITS = {
     "hour": 3600,
     "d": 86400,
 }
+_DURATION_PART = re.compile(rf"\s*(\d+(?:\.\d+)?)\s*({'|'.join(sorted(_UNITS, key=len, reverse=True))})s?")
+_LONGEST_DURATION = 100  # in characters
 
 
 def _read_duration(given: Any) -> Any:
     if not isinstance(given, str) or re.fullmatch(r"[\d.e+\s]+", given):
         return given.total_seconds() if hasattr(given, "total_seconds") else given
-    part = rf"\s*(\d+(?:\.\d+)?)\s*({'|'.join(sorted(_UNITS, key=len, reverse=True))})s?"
-    if not re.fullmatch(f"({part})+", text := given.strip().lower()):
-        raise UsageError(f"{given!r} should be a number of seconds, or a duration such as 90s, 5m or 1h30m.")
-    return sum(float(number) * _UNITS[unit] for number, unit in re.findall(part, text))
+    parts = _DURATION_PART.findall(text := given.strip().lower()) if len(given) < _LONGEST_DURATION else []
+    if not parts or _DURATION_PART.sub("", text):
+        raise UsageError(f"{given!r:.80} should be a number of seconds, or a duration such as 90s, 5m or 1h30m.")
+    return sum(float(number) * _UNITS[unit] for number, unit in parts)
 
 
 def _check_gpus(gpus: float) -> float:
@@ -51,27 +53,36 @@ class Options(BaseModel):
 
     @classmethod
     def check(cls, given: Mapping[str, Any]) -> Self:
-        """Builds the options, or raises a UsageError about the first one that is wrong."""
-        for key in given:
-            if key not in cls.model_fields:
-                hint = did_you_mean(key, cls.model_fields, "The options are")
-                raise UsageError(f"There is no option {key!r}. {hint}", (key,))
+        """Builds the options, or raises a UsageError about all that are wrong."""
+        mistakes, usable = Mistakes(), {}
         for key, value in given.items():
-            # pydantic would read `trials: yes` as 1.
-            if isinstance(value, bool) and cls.model_fields[key].annotation is not bool:
-                raise UsageError(f"{key} cannot be {value}. Give it a value of its own kind.", (key,))
+            with mistakes.under(key):
+                if key not in cls.model_fields:
+                    hint = did_you_mean(key, cls.model_fields, "The options are")
+                    raise UsageError(f"There is no option {key!r}. {hint}")
+                # pydantic would read `trials: yes` as 1.
+                if isinstance(value, bool) and cls.model_fields[key].annotation is not bool:
+                    raise UsageError(f"{key} cannot be {value}. Give it a value of its own kind.")
+                usable[key] = value
         try:
-            return cls(**given)
+            options = cls(**usable)
         except ValidationError as error:
-            raise _explain(error.errors()[0]) from None
+            told = {each.key[:1] for each in mistakes.errors}
+            for problem in error.errors():
+                if (key_path := tuple(problem["loc"][:1])) not in told:
+                    told.add(key_path)
+                    mistakes.errors += _explained(problem)
+        mistakes.raise_any()
+        return options
 
 
-def _explain(problem: Mapping[str, Any]) -> UsageError:
+def _explained(problem: Mapping[str, Any]) -> list[UsageError]:
     key = tuple(problem["loc"][:1])
     cause = problem.get("ctx", {}).get("error")
     if isinstance(cause, UsageError):
-        return UsageError(str(cause), key + cause.key)
+        errors = cause.errors if isinstance(cause, UsageErrors) else [cause]
+        return [UsageError(str(error), key + error.key) for error in errors]
     if problem["type"] == "missing":
-        return UsageError(f"The option {key[0]!r} is required.", key)
+        return [UsageError(f"The option {key[0]!r} is required.", key)]
     wanted = problem["msg"].removeprefix("Input ").partition(", unable to")[0]
-    return UsageError(f"{key[0]} {wanted}, but is {problem['input']!r}.", key)
+    return [UsageError(f"{key[0]} {wanted}, but is {problem['input']!r:.200}.", key)]

@@ -22,7 +22,7 @@ _CGROUP = Path("/sys/fs/cgroup")
 
 def read_size(size: object, what: str, least: int = 0) -> int:
     """In bytes."""
-    found = re.fullmatch(r"(\d+(?:\.\d+)?)\s*([kmgt]?)(?:i?b)?", str(size).strip().lower())
+    found = re.fullmatch(r"(\d{1,30}(?:\.\d+)?)\s*([kmgt]?)(?:i?b)?", str(size).strip().lower())
     if not found or (count := int(float(found[1]) * 1024 ** " kmgt".index(found[2] or " "))) < least:
         raise UsageError(f'{what} should be a size such as "512m" or "8g", but is {size!r}.')
     return count

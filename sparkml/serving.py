@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable
 from contextlib import ExitStack
+from functools import cache, partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -19,6 +20,7 @@ from sparkml.preprocess import images
 from sparkml.preprocess.images import BadImage, Geometry, Picture
 from sparkml.storage import Local
 from sparkml.training import outputs, saved
+from sparkml.training.scale import scale_of_model
 
 Pixels = np.ndarray | BadImage
 _NOT_FINITE = "the model's output is not finite"
@@ -45,13 +47,7 @@ class Predictor:
             self._transform = self._stack.enter_context(parcel.opened())
         model = saved.load(folder)
         self._call = getattr(model, "predict_on_batch", None) or model.predict
-        # Whether it gives logits is settled once, so that no image's answer depends on the others in its batch.
-        noise = np.random.default_rng(0).integers(0, 256, (8, *card["shape"]), np.uint8)
-        noise[0], noise[1] = 0, 255
-        given = self._call(noise)
-        scores = outputs.main_output(given, self._kind)
-        is_named = isinstance(given, dict) and any(given.get(name) is scores for name in ("logits", "logit"))
-        self._gives_logits = is_named or (scores.dtype.kind not in "iubOS" and outputs.are_logits(scores))
+        self._scale_of = cache(partial(scale_of_model, model, card["shape"]))
 
     def from_file(self, data: Any) -> Pixels:
         """As `prepare` would have stored it, and as training then read it."""
@@ -81,7 +77,8 @@ class Predictor:
         return columns
 
     def _answers(self, batch: np.ndarray) -> list[tuple[Any, Any, str | None]]:
-        scores, kind, classes = outputs.main_output(self._call(batch), self._kind), self._kind, self._classes
+        given, kind, classes = self._call(batch), self._kind, self._classes
+        scores = outputs.main_output(given, kind)
         are_indices = scores.dtype.kind in "iub"
         scores = scores if are_indices else scores.astype(np.float64)
         chances: Any = [None] * len(batch)
@@ -98,7 +95,9 @@ class Predictor:
             chosen = [classes[row[row >= 0]].tolist() for row in (scores if are_indices else scores.argmax(2))]
         else:
             if not are_indices:
-                chances = outputs.probabilities(scores, kind, len(classes), self._gives_logits)
+                chances = outputs.probabilities(
+                    scores, kind, len(classes), self._scale_of(outputs.main_key(given, kind))
+                )
             if kind == "class":
                 chosen = classes[scores.ravel().astype(int) if are_indices else chances.argmax(1)].tolist()
             else:

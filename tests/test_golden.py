@@ -11,7 +11,10 @@ from sparkml import SparkMLError
 from sparkml.dataset.verify import faults
 from sparkml.profiling.result import as_profile
 from sparkml.serving import Predictor
+from sparkml.storage import locate
+from sparkml.storage.ledger import Ledger
 from sparkml.training.bridge import is_native
+from sparkml.tuning.folder import verify
 from tests.helpers import PROJECT, encoded, records
 
 GOLDEN = PROJECT / "tests/golden"
@@ -63,3 +66,28 @@ def test_a_model_predicts(kind):
 def test_a_profile_is_a_baseline():
     found = as_profile(GOLDEN / "profile-1")
     assert found.slowdown(found) == 0 and "Relu" in " ".join(found.ops["type"])
+
+
+def test_a_search_of_version_2_is_sound_and_goes_on_from_a_failed_trials_checkpoint(spark):
+    folder = shutil.copytree(GOLDEN / "search-2", Path("run"))
+    result = sparkml.open_search(folder)
+    assert result.trials[["state", "score", "before_change"]].values.tolist() == [
+        ["complete", 9, True],
+        ["failed", 2, True],
+        ["complete", 12, False],
+    ]
+    assert verify(locate(folder))[1] == []
+
+    def train(trial):
+        return int((trial.checkpoint / "total").read_text()) + 100
+
+    same = {"space": {"x": [3, 1, 4]}, "metric": "total", "mode": "max", "sampler": "grid", "epochs": 3, "trials": 3}
+    assert (
+        sparkml.tune(train, output="run", resume="force", retry_failed=True, tracking_uri="none", **same).best.score
+        == 102
+    )
+
+
+def test_a_ledger_names_its_files():
+    ledger = Ledger.read(locate(GOLDEN / "ledger-1"), "evaluation")
+    assert ([file.name for file in ledger.files], ledger.faults()) == (["evaluation.html", "metrics.csv"], [])

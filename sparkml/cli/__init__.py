@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 from sparkml.errors import SparkMLError, UsageError
 from sparkml.messages import log
+from sparkml.redaction import without_secrets
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -24,3 +25,10 @@ def main(arguments: Sequence[str] | None = None) -> None:
         sys.exit(2 if isinstance(error, UsageError) else 1)
     except KeyboardInterrupt:
         sys.exit(130)
+    except OSError as error:
+        if "--debug" in (arguments or sys.argv):  # it is the trial's own, and its traceback is what was asked for
+            raise
+        from sparkml.storage.causes import cause_of
+
+        print(f"Error: {without_secrets(cause_of(error) or str(error))}", file=sys.stderr)
+        sys.exit(1)

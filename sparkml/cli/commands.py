@@ -172,11 +172,13 @@ def inspect(
 
 
 @app.command(epilog="Example: sparkml verify data/flowers")
-def verify(path: Annotated[str, Argument(help="A dataset's folder.")], as_json: AsJson = False) -> None:
-    """Check every checksum of a dataset."""
+def verify(
+    path: Annotated[str, Argument(help="The folder of a dataset or a search.")], as_json: AsJson = False
+) -> None:
+    """Check every checksum of a dataset or a search."""
     from sparkml.cli.render import show_faults
 
-    show_faults(sparkml.open_dataset(path), as_json)
+    show_faults(path, as_json)
 
 
 @app.command(epilog="Example: sparkml sync runs/flowers")

@@ -30,6 +30,7 @@ from sparkml.reports import leaderboard
 from sparkml.search import journal
 from sparkml.storage import locate
 from sparkml.tracking import store
+from sparkml.tuning import folder as search_folders
 from sparkml.tuning.result import COLUMNS, SearchResult, TrialResult, open_search
 
 _LEADERS, _PROBLEMS = 10, 5
@@ -49,10 +50,10 @@ class Written(NamedTuple):
 
 def open_either(path: str) -> Dataset | SearchResult:
     folder = locate(path)
+    if journal.has_journal(folder):
+        return open_search(path)
     if (folder / manifest.NAME).exists():
         return open_dataset(path)
-    if (folder / journal.FOLDER).exists():
-        return open_search(path)
     found = "is neither a dataset nor a search" if folder.exists() else "does not exist"
     raise SparkMLError(f"{folder} {found}. Give the output folder of prepare or of tune.")
 
@@ -83,16 +84,27 @@ def _finite(metrics: dict[str, float]) -> dict[str, float | None]:
     return {name: value if math.isfinite(value) else None for name, value in metrics.items()}
 
 
-def show_faults(data: Dataset, as_json: bool) -> None:
+def show_faults(path: str, as_json: bool) -> None:
+    """Checks a dataset or a search, and raises a SparkMLError that names each fault."""
     from sparkml.dataset.verify import faults
 
-    found = faults(data._folder, data._manifest)
+    folder = locate(path)
+    if journal.has_journal(folder):
+        state, found = search_folders.verify(folder)
+        checked = f"{plural(len(state.trials), 'trial')}, and every checksum holds"
+        if state.format_version == 1:
+            checked += ". Some of it is in format version 1, which has no checksums"
+    else:
+        data = open_either(path)
+        assert isinstance(data, Dataset)
+        found = faults(data._folder, data._manifest)
+        checked = f"{sum(data.counts.values()):,} records, and every checksum holds"
     if as_json:
-        print(json.dumps({"path": data.path, "ok": not found, "faults": found}, indent=1))
+        print(json.dumps({"path": str(folder), "ok": not found, "faults": found}, indent=1))
     if found:
-        raise SparkMLError("\n".join([f"{data.path} has {plural(len(found), 'bad file')}.", *found]))
+        raise SparkMLError("\n".join([f"{folder} has {plural(len(found), 'bad file')}.", *found]))
     if not as_json:
-        print(f"{_near(data.path)} is sound: {sum(data.counts.values()):,} records, and every checksum holds.")
+        print(f"{_near(str(folder))} is sound: {checked}.")
 
 
 def show_findings(findings: Iterable[Finding], as_json: bool) -> None:
@@ -126,7 +138,7 @@ def _plain(result: Any) -> Any:
         return result._asdict()
     if isinstance(result, Evaluation):
         tables = {key: _records(getattr(result, key)) for key in ("gates", "worst", "metrics")}
-        return {key: getattr(result, key) for key in ("passed", "skipped", "model_uri")} | tables
+        return {key: getattr(result, key) for key in ("passed", "skipped", "trained_on", "model_uri")} | tables
     if isinstance(result, Profile):
         tables = {key: _records(getattr(result, key)) for key in ("advice", "layers", "ops", "evaluation_ops", "input")}
         return {key: getattr(result, key) for key in ("verdict", "passed", "findings", "summary")} | tables
@@ -147,7 +159,8 @@ def _plain(result: Any) -> Any:
 
 
 def _plain_trial(trial: Any) -> dict[str, Any]:
-    return {**{key: getattr(trial, key) for key in COLUMNS}, "params": trial.params, "metrics": _finite(trial.metrics)}
+    fields = {key: getattr(trial, key) for key in COLUMNS}
+    return fields | {"before_change": bool(trial.changes), "params": trial.params, "metrics": _finite(trial.metrics)}
 
 
 def _near(path: str) -> str:
@@ -188,6 +201,8 @@ def _search(search: SearchResult, console: Console) -> None:
     lines = ["", *(f"{trial.name} {trial.state}: {trial.error}" for trial in troubled[:_PROBLEMS])]
     if len(state.trials) == 1:
         lines.append(f"Params: {leaderboard.pairs(state.trials[0].params)}")
+    if changes := leaderboard.changes_line(state):
+        lines.append(f"* {changes}")
     if search.confirmation:
         lines.append(search.confirmation.verdict)
     if troubled:

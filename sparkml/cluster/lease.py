@@ -49,14 +49,17 @@ def _runs_here(claim: dict[str, Any]) -> bool | None:
 
 
 def _read(path: Location) -> dict[str, Any] | None:
+    """The claim in a file. None if it is gone, or holds anything else."""
     try:
-        return path.read_json()
-    except (FileNotFoundError, ValueError):
+        claim = path.read_json()
+    except (FileNotFoundError, IsADirectoryError, ValueError):
         return None
+    return claim if isinstance(claim, dict) and claim.keys() >= {"machine", "pid", "started", "beat"} else None
 
 
 def _claims(folder: Location) -> list[Location]:
-    return [folder / FOLDER / name for name in (folder / FOLDER).names() if name.endswith(".json")]
+    paths = [folder / FOLDER / name for name in (folder / FOLDER).names() if name.endswith(".json")]
+    return [path for path in paths if _read(path)]
 
 
 def is_live(folder: Location) -> bool:

@@ -29,7 +29,10 @@ class Module:
 
     @classmethod
     def read(cls, name: str, path: str) -> Module:
-        source = "" if os.path.isdir(path) else importlib.util.decode_source(Path(path).read_bytes())
+        try:
+            source = "" if os.path.isdir(path) else importlib.util.decode_source(Path(path).read_bytes())
+        except (SyntaxError, UnicodeError) as error:
+            raise UsageError(f"{path} is not Python in UTF-8 ({error}). Save it as UTF-8.") from None
         return cls(name, path, source)
 
     @property

@@ -4,39 +4,76 @@ from __future__ import annotations
 
 import dis
 import functools
+import hashlib
 import io
 import linecache
 import marshal
 import pickle
 import sys
+import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 import cloudpickle
 
-from sparkml.cluster import code_text
+from sparkml.cluster import captured, code_text
 from sparkml.cluster.modules import Module, collect, importable, is_users
 from sparkml.cluster.reference import Reference
 from sparkml.errors import SparkMLError, UsageError
 from sparkml.redaction import without_secrets
+from sparkml.storage import Location
+
+_LARGEST_INLINE = 2**20  # in bytes
+
+
+@dataclass(frozen=True)
+class _PayloadFile:
+    """A payload that waits in a shared folder. Its digest comes through Spark, so a changed file is never run."""
+
+    path: Location
+    sha256: bytes
+
+    def read(self) -> bytes:
+        payload = self.path.read()
+        if hashlib.sha256(payload).digest() != self.sha256:
+            raise SparkMLError(f"{self.path} has changed since the driver wrote it. Run the same command again.")
+        return payload
 
 
 @dataclass(frozen=True)
 class Parcel:
-    payload: bytes
+    payload: bytes | _PayloadFile
     modules: dict[str, Module]
     lines: dict[str, list[str]]  # of the scripts and notebook cells that its functions came from
     libraries: frozenset[str]  # the top-level modules that the code names
     code: dict[str, str]  # the text of what it runs
-    captured: dict[str, str]  # plain values that it was given at run time
+    captured: dict[str, str]  # numbers and text that it was given at run time; a dataset's request digests these
+    incidental: dict[str, str] = field(default_factory=dict)  # digests of those, and of paths and times
+    values: dict[str, str] = field(default_factory=dict)  # digests of all else that it captures
+
+    def sent_through(self, folder: Location) -> Parcel:
+        """This parcel, with a large payload put in a shared folder. Spark would copy it many times for each job."""
+        payload = self._bytes()
+        if len(payload) <= _LARGEST_INLINE:
+            return self
+        path = folder / f"payload-{uuid.uuid4().hex[:8]}"
+        path.write(payload)
+        return replace(self, payload=_PayloadFile(path, hashlib.sha256(payload).digest()))
+
+    def fetched(self) -> Parcel:
+        """This parcel, with its payload in memory."""
+        return replace(self, payload=self._bytes())
+
+    def _bytes(self) -> bytes:
+        return self.payload if isinstance(self.payload, bytes) else self.payload.read()
 
     def stored(self) -> bytes:
         """Of Python's own types alone, so that no change to this class can outdate it."""
         modules = {name: (module.path, module.source) for name, module in self.modules.items()}
-        return pickle.dumps({"python": sys.version_info[:2], "payload": self.payload, "modules": modules}, 4)
+        return pickle.dumps({"python": sys.version_info[:2], "payload": self._bytes(), "modules": modules}, 4)
 
     @classmethod
     def restored(cls, data: bytes, what: str) -> Parcel:
@@ -51,7 +88,7 @@ class Parcel:
         for path, lines in self.lines.items():
             linecache.cache[path] = (len(lines), None, lines, path)
         with importable(self.modules):
-            yield pickle.loads(self.payload)
+            yield pickle.loads(self._bytes())
 
 
 class _Packer(cloudpickle.Pickler):
@@ -91,7 +128,9 @@ def pack(value: object, what: str) -> Parcel:
     modules = collect((each.__module__ or "__main__" for each in packer.seen if _is_nested(each)), run.values())
     names |= {name for module in run.values() for name in module.imports(module.parse())}
     libraries = frozenset(name.partition(".")[0] for name in names)
-    return Parcel(file.getvalue(), modules, packer.lines, libraries, *_describe(packer.seen, modules))
+    code, plain = _describe(packer.seen, modules)
+    incidental, values = _digests(value, packer.seen, code, plain)
+    return Parcel(file.getvalue(), modules, packer.lines, libraries, code, plain, incidental, values)
 
 
 def _modules_named(thing: Any) -> Iterator[str]:
@@ -121,7 +160,7 @@ def _goes_by_name(thing: Any) -> bool:
 
 def _describe(things: list[Any], modules: dict[str, Module]) -> tuple[dict[str, str], dict[str, str]]:
     code: dict[str, str] = {}
-    captured: dict[str, str] = {}
+    plain: dict[str, str] = {}
     for thing in things:
         values: dict[str, Any] = {}
         if isinstance(thing, Reference):
@@ -146,8 +185,47 @@ def _describe(things: list[Any], modules: dict[str, Module]) -> tuple[dict[str, 
             if isinstance(thing, FunctionType) and code_text.is_written_out(name, thing):
                 code[name] = f"{name} = {text}"
             else:
-                captured[name] = text
-    return {name: without_secrets(text) for name, text in code.items()}, captured
+                plain[name] = text
+    return {name: without_secrets(text) for name, text in code.items()}, plain
+
+
+def _captured_data(root: object, things: list[Any]) -> Iterator[tuple[str, Any]]:
+    """The name and the value of all that travels with the code, and is not itself code."""
+    if not captured.is_code(root) and not isinstance(root, functools.partial):
+        holder = getattr(root, "__self__", root)
+        if hasattr(holder, "__dict__"):
+            yield from ((f"self.{name}", value) for name, value in vars(holder).items())
+        else:
+            yield "self", holder
+    for thing in things:
+        if isinstance(thing, functools.partial):
+            yield from ((f"argument {at}", value) for at, value in enumerate(thing.args))
+            yield from thing.keywords.items()
+        elif isinstance(thing, type) and not _goes_by_name(thing) and thing.__module__ != "builtins":
+            yield from captured.class_settings(thing).items()
+        elif _is_nested(thing) and is_users(thing.__code__.co_filename):
+            for name, value in code_text.captured_by(thing).items():
+                if not captured.is_code(value):
+                    yield from captured.parts_used(thing, name, value).items()
+
+
+def _digests(
+    root: object, things: list[Any], code: dict[str, str], plain: dict[str, str]
+) -> tuple[dict[str, str], dict[str, str]]:
+    """The digests of the incidental values, and of all the others. Two functions may each have a value of one name."""
+    incidental: dict[str, list[Any]] = {}
+    others: dict[str, list[Any]] = {}
+    for name, value in _captured_data(root, things):
+        if captured.is_code(value) or (name in code and code_text.plain_value(value) is not None):
+            continue
+        is_variable = name in plain or name.isidentifier()
+        is_path_or_time = captured.is_incidental(value) and code_text.plain_value(value) is None
+        is_incidental = is_path_or_time or (is_variable and captured.is_incidental(value))
+        (incidental if is_incidental else others).setdefault(without_secrets(name), []).append(value)
+    return (
+        {name: captured.digest_of(found) for name, found in incidental.items()},
+        {name: captured.digest_of(found) for name, found in others.items()},
+    )
 
 
 def _unpicklable(value: Any, path: str, seen: set[int]) -> tuple[str, Any]:

@@ -19,6 +19,7 @@ from sparkml.cluster.slot import UNSHARED
 from sparkml.errors import SparkMLError
 from sparkml.messages import log
 from sparkml.storage import Location
+from sparkml.storage.causes import SPARK_IS_GONE
 
 _MOST_FALSE_STARTS = 3
 _FIRST_PATIENCE_SECONDS = 6.0
@@ -161,6 +162,8 @@ class Pool:
                 continue
             del self._requests[number]
             error = request.job.error
+            if error == SPARK_IS_GONE:  # no trial is at fault, so none is charged with the loss of its slot
+                raise SparkMLError(f"{error} Then run the same command again to resume.")
             for slot in request.slots:
                 # A slot whose worker was killed needs a moment for its template to notice and clear up.
                 slot.gone_at = min(slot.gone_at, now + (self.pace.heartbeat if error else 0))
@@ -218,7 +221,8 @@ class Pool:
             if not request.job.wait(max(0.0, deadline - time.monotonic())):
                 request.job.cancel()
         with suppress(OSError):
-            self._mailbox.parent.delete()
+            self._mailbox.delete()
+            self._mailbox.parent.delete_if_empty()
 
 
 def _is_leaving(request: _Request, error: str | None = None) -> bool:

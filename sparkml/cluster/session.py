@@ -16,6 +16,7 @@ from typing import Any
 from sparkml.cluster.checks import require_java
 from sparkml.errors import SparkMLError, UsageError
 from sparkml.messages import log
+from sparkml.storage.causes import SPARK_IS_GONE, is_lost_spark
 from sparkml.version import __version__
 
 Task = Callable[[Iterator[Any]], Iterator[Any]]
@@ -334,14 +335,18 @@ class Job:
 
 
 def _wording(error: BaseException) -> str:
+    if is_lost_spark(error):
+        return SPARK_IS_GONE
     with suppress(Exception):  # wording a Java error needs the JVM
         if text := str(error).strip():
             return text
-    return f"{type(error).__name__}: the connection to Spark was lost"
+    return SPARK_IS_GONE
 
 
 def _explained(text: str) -> str | None:
-    if ours := re.search(r"^sparkml\.(?:errors|storage)\.\w+: (.*)", text, re.MULTILINE):
+    if text == SPARK_IS_GONE:
+        return text
+    if ours := re.search(r"^sparkml\.(?:errors|storage\.location)\.\w+(?<!NotAFile): (.*)", text, re.MULTILINE):
         return ours[1]
     if found := re.search(r'Python in worker has different version.*?(?=,? PySpark)|Cannot run program "[^"]*"', text):
         return (

@@ -10,11 +10,10 @@ from sparkml.cluster.layout import require_workstation_gpus
 from sparkml.cluster.parcel import pack
 from sparkml.cluster.session import will_start_local
 from sparkml.config.document import Document
-from sparkml.config.sections import FUNCTIONS, TEXT_KEYS, VERBS, Arguments, keys_of, require_known, under
-from sparkml.errors import SparkMLError, UsageError
+from sparkml.config.sections import FUNCTIONS, TEXT_KEYS, VERBS, Arguments, keys_of, require_known
+from sparkml.errors import Mistakes, SparkMLError, UsageError
 from sparkml.messages import log
 from sparkml.preprocess.prepare import prepare
-from sparkml.search.journal import JournalReader
 from sparkml.search.samplers import random_points
 from sparkml.search.state import SearchState
 from sparkml.storage import PathLike, locate
@@ -35,25 +34,53 @@ _FEEDS: dict[str, dict[str, tuple[str, ...]]] = {
 _CARRIED = ("trainer", "data", "gpus", "tracking_uri", "experiment")  # given once, they hold for later sections too
 
 
+@contextmanager
+def _as_usage_error() -> Iterator[None]:
+    """A value of a kind that no check foresaw is still the config's mistake, and is told as one."""
+    try:
+        yield
+    except SparkMLError:
+        raise
+    except (OSError, ValueError, TypeError, ArithmeticError, SyntaxError, RecursionError) as error:
+        raise UsageError(f"A value in this section cannot be used: {str(error)[:300]}") from None
+
+
 class Config:
     def __init__(self, path: PathLike, overrides: Sequence[str] = ()) -> None:
         self._document = document = Document(path, overrides)
         self.sections: dict[str, Arguments] = {}
         self._suppliers: dict[str, dict[str, str]] = {}
-        with self._located():
+        self._carried: Arguments = {}
+        mistakes = Mistakes()
+        with mistakes.under():
             require_known(document.values, VERBS, "section")
-            carried: Arguments = {}
-            for verb in filter(document.values.__contains__, VERBS):
-                with under(verb):
-                    keys, given = keys_of(FUNCTIONS[verb]), self._section(verb)
-                    section = {key: value for key, value in carried.items() if key in keys} | given
-                    if verb == "predict" and "data" in carried:
-                        section.setdefault("source", carried["data"])
-                    if verb == "train" and "tune" in self.sections and "metric" not in section:
-                        section = {key: self.sections["tune"][key] for key in ("metric", "mode")} | section
-                    carried |= {key: given[key] for key in _CARRIED if key in given}
-                    self.sections[verb] = VERBS[verb](section)
+        for verb in filter(document.values.__contains__, VERBS):
+            with mistakes.under(verb), _as_usage_error():
+                self.sections[verb] = VERBS[verb](self._with_carried(verb))
+                if not mistakes.errors:  # else the section that would supply it may be the bad one
                     self._find_suppliers(verb)
+        self._raise_located(mistakes.errors)
+
+    def _with_carried(self, verb: str) -> Arguments:
+        """A section, with what it takes over from those before it."""
+        keys, given = keys_of(FUNCTIONS[verb]), self._section(verb)
+        section = {key: value for key, value in self._carried.items() if key in keys} | given
+        if verb == "predict" and "data" in self._carried:
+            section.setdefault("source", self._carried["data"])
+        if verb == "train" and "tune" in self.sections and "metric" not in section:
+            section = {key: self.sections["tune"][key] for key in ("metric", "mode")} | section
+        self._carried |= {key: given[key] for key in _CARRIED if key in given}
+        return section
+
+    def _raise_located(self, errors: list[UsageError]) -> None:
+        """Raises the errors in the order of their lines. A value that several sections take is told once."""
+        document, located, told = self._document, Mistakes(), set()
+        for error in sorted(errors, key=lambda error: document.line_of(error.key)):
+            is_carried = len(error.key) > 1 and error.key[1] in _CARRIED and not document.has(error.key[:2])
+            if not (is_carried and (error.key[1:], str(error)) in told):
+                located.errors.append(UsageError(f"{document.where(error.key)}: {error}"))
+            told.add((error.key[1:], str(error)))
+        located.raise_any()
 
     def _find_suppliers(self, verb: str) -> None:
         section, suppliers = self.sections[verb], self._suppliers.setdefault(verb, {})
@@ -73,13 +100,6 @@ class Config:
                 and locate(section["output"]) == locate(earlier.get("output", "/"))
             ):
                 raise UsageError(f"{verb} needs an output of its own, not that of {other}.", ("output",))
-
-    @contextmanager
-    def _located(self) -> Iterator[None]:
-        try:
-            yield
-        except UsageError as error:
-            raise UsageError(f"{self._document.where(error.key)}: {error}") from None
 
     def _section(self, verb: str) -> Arguments:
         given = self._document.values[verb]
@@ -135,7 +155,7 @@ class Config:
         """Runs one trial in this process: the search's trial of that number, or else a random point."""
         tuning = self.sections["tune"]
         options = TuneOptions.among(tuning)
-        state = SearchState().apply_all(JournalReader(locate(tuning["output"])).read())
+        state = SearchState.read_until_damage(locate(tuning["output"]))[0]
         known = state.trials[number].params_at(0) if number < len(state.trials) else None
         params = next(random_points(options.space, options.seed, number)) if known is None else known
         seed = trial_seed(options.seed, number) if known is None else state.trials[number].seed

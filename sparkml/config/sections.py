@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import inspect
 import re
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from sparkml.cluster.reference import refer_to
-from sparkml.errors import SparkMLError, UsageError, did_you_mean
+from sparkml.errors import Mistakes, UsageError, did_you_mean
 from sparkml.evaluation.evaluate import evaluate
 from sparkml.evaluation.options import EvaluateOptions
 from sparkml.evaluation.predict import PredictOptions, predict
@@ -44,62 +43,69 @@ TEXT_KEYS = (
 _RANGES = {"uniform": spaces.uniform, "loguniform": spaces.loguniform, "integer": spaces.integer}
 _DIMENSIONS = (*_RANGES, "choice", "constant")
 _TRAINERS = ("keras", "estimator", "function")
-
-
-@contextmanager
-def under(*key: Any) -> Iterator[None]:
-    """An error raised inside is about this key."""
-    try:
-        yield
-    except SparkMLError as error:
-        raise UsageError(str(error), (*key, *getattr(error, "key", ()))) from None
+_MOST_METRICS = 1000
+_MOST_HINTS = 100  # finding one is slow, and only the first mistakes are shown
 
 
 def require_known(given: Iterable[str], known: Iterable[str], what: str) -> None:
+    """Raises a UsageError about all the keys that are not known."""
+    mistakes = Mistakes()
     for key in given:
         if key not in known:
-            raise UsageError(f"There is no {what} {key!r}. {did_you_mean(key, known, f'The {what}s are')}", (key,))
+            hint = did_you_mean(key, known, f"The {what}s are") if len(mistakes.errors) < _MOST_HINTS else ""
+            mistakes.errors.append(UsageError(f"There is no {what} {key!r}. {hint}", (key,)))
+    mistakes.raise_any()
 
 
-def _check_paths(section: Arguments, required: Iterable[str], optional: Iterable[str] = ()) -> None:
+def _checked(
+    section: Arguments, keys: list[str], required: tuple[str, ...], check: Callable[[Arguments], Any]
+) -> Arguments:
+    """A section's arguments, with names turned into the objects that they stand for.
+
+    Args:
+        section: As it was written.
+        keys: The keys that it may have.
+        required: The paths that it must have.
+        check: Checks the arguments as the verb would.
+
+    Raises:
+        UsageError: About every mistake that can be seen, at most one kind for each key.
+    """
+    mistakes, arguments = Mistakes(), {}
+    with mistakes.under():
+        require_known(section, keys, "option")
     for key in required:
         if key not in section:
-            raise UsageError(f"The option {key!r} is required.")
-    for key in (*required, *optional):
-        if key in section:
-            with under(key):
-                locate(section[key])
-
-
-def prepare_arguments(section: Arguments) -> Arguments:
-    require_known(section, ["source", "output", "like", *PrepareOptions.model_fields], "option")
-    _check_paths(section, ("source", "output"), ("images", "like"))
-    if "transform" in section:
-        with under("transform"):
-            section = section | {"transform": refer_to(section["transform"])}
-    options = PrepareOptions.check(
-        {key: value for key, value in section.items() if key not in ("source", "output", "like")}
-    )
-    return section | {key: getattr(options, key) for key in options.model_fields_set}
-
-
-def _converted(section: Arguments) -> Arguments:
-    arguments = dict(section)
-    for key, convert in (("trainer", _trainer), ("space", _space), ("metrics", _functions)):
-        if key in section:
-            with under(key):
-                arguments[key] = convert(section[key])
+            mistakes.errors.append(UsageError(f"The option {key!r} is required.", (key,)))
+    for key in filter(keys.__contains__, section):
+        with mistakes.under(key):
+            arguments[key] = _CONVERSIONS[key](section[key]) if key in _CONVERSIONS else section[key]
+    told = {error.key[:1] for error in mistakes.errors}
+    if ("space",) in told:  # these are checked against the space
+        told |= {("start_points",), ("perturb",)}
+    later = Mistakes()
+    with later.under():
+        check(arguments)
+    mistakes.errors += [error for error in later.errors if error.key[:1] not in told]
+    mistakes.raise_any()
     return arguments
 
 
-def _checker(verb: Callable[..., Any], check: Callable[[Arguments], Any], required: tuple[str, ...] = ()) -> Any:
-    def arguments_of(section: Arguments) -> Arguments:
-        require_known(section, keys_of(verb), "option")
-        _check_paths(section, required, ("data", "output", "source", "images"))
-        check(arguments := _converted(section))
-        return arguments
+def _path(given: Any) -> Any:
+    locate(given)
+    return given
 
-    return arguments_of
+
+def prepare_arguments(section: Arguments) -> Arguments:
+    """The checked arguments of `prepare`."""
+    keys = ["source", "output", "like", *PrepareOptions.model_fields]
+    arguments = _checked(section, keys, ("source", "output"), PrepareOptions.among)
+    options = PrepareOptions.among(arguments)
+    return arguments | {key: getattr(options, key) for key in options.model_fields_set}
+
+
+def _checker(verb: Callable[..., Any], check: Callable[[Arguments], Any], required: tuple[str, ...] = ()) -> Any:
+    return lambda section: _checked(section, keys_of(verb), required, check)
 
 
 def keys_of(verb: Callable[..., Any]) -> list[str]:
@@ -108,12 +114,20 @@ def keys_of(verb: Callable[..., Any]) -> list[str]:
 
 def _check_training(arguments: Arguments) -> None:
     params, metric = arguments.get("params"), arguments.get("metric", "val_loss")
-    space = {name: spaces.constant(value) for name, value in params.items()} if isinstance(params, dict) else {}
-    more = {"space": space, "metric": metric, "mode": mode_of(metric, arguments.get("mode")), "scheduler": "none"}
-    try:
+    mistakes = Mistakes()
+    more: Arguments = {"space": {}, "metric": metric, "mode": "min", "scheduler": "none"}
+    with mistakes.under("params"):
+        if isinstance(params, dict):
+            more["space"] = {name: spaces.constant(value) for name, value in params.items()}
+        elif params is not None:
+            locate(params)
+    with mistakes.under():
+        more["mode"] = mode_of(metric, arguments.get("mode"))
+    with mistakes.under():
         TuneOptions.among(arguments | more)
-    except UsageError as error:
-        raise UsageError(str(error), tuple("params" if part == "space" else part for part in error.key)) from None
+    for error in mistakes.errors:
+        error.key = tuple("params" if part == "space" else part for part in error.key)
+    mistakes.raise_any()
 
 
 FUNCTIONS: dict[str, Callable[..., Any]] = {
@@ -130,7 +144,11 @@ VERBS: dict[str, Callable[[Arguments], Arguments]] = {
 
 
 def _functions(given: Any) -> Any:
-    return {name: refer_to(each) for name, each in given.items()} if isinstance(given, dict) else given
+    if not isinstance(given, dict):
+        return given
+    if len(given) > _MOST_METRICS:  # each takes reading a file
+        raise UsageError(f"There may be {_MOST_METRICS} metrics of your own, and there are {len(given):,}.")
+    return {name: refer_to(each) for name, each in given.items()}
 
 
 def _trainer(given: Any) -> Any:
@@ -147,9 +165,11 @@ def _trainer(given: Any) -> Any:
     if len(kinds) != 1:
         raise UsageError(example)
     arguments = dict(given)
-    for key in given.keys() & {*_TRAINERS, "input_fn", "callbacks"}:
-        with under(key):
+    mistakes = Mistakes()
+    for key in filter(given.__contains__, (*_TRAINERS, "input_fn", "callbacks")):
+        with mistakes.under(key):
             arguments[key] = refer_to(given[key])
+    mistakes.raise_any()
     function = arguments.pop(kinds[0])
     if kinds == ["function"]:
         return function
@@ -159,10 +179,11 @@ def _trainer(given: Any) -> Any:
 def _space(given: Any) -> Any:
     if not isinstance(given, dict):
         return given
-    space = {}
+    space, mistakes = {}, Mistakes()
     for name, value in given.items():
-        with under(name):
+        with mistakes.under(name):
             space[name] = _dimension(name, value)
+    mistakes.raise_any()
     return space
 
 
@@ -186,3 +207,12 @@ def _dimension(name: str, given: Any) -> Any:
     if not isinstance(values, list) or (kind in _RANGES and len(values) != 2):
         raise UsageError(f"{kind} needs {'[low, high]' if kind in _RANGES else 'a list'}, but has {values!r}.")
     return _RANGES[kind](values[0], values[1], when=when) if kind in _RANGES else spaces.choice(values, when=when)
+
+
+_CONVERSIONS: dict[str, Callable[[Any], Any]] = {
+    **dict.fromkeys(("source", "output", "data", "images", "like"), _path),
+    "transform": refer_to,
+    "trainer": _trainer,
+    "space": _space,
+    "metrics": _functions,
+}

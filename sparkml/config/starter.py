@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 import re
 import tempfile
 from collections import Counter
@@ -37,7 +38,7 @@ class _InProcess(Workspace):
 
 
 def write_starter(source: str, estimator: bool) -> str:
-    if taken := [name for name in (_CONFIG, _MODEL) if Path(name).exists()]:
+    if taken := [name for name in (_CONFIG, _MODEL) if os.path.lexists(name)]:
         raise SparkMLError(
             f"This folder already has {' and '.join(taken)}. Move that away, or run init in another folder."
         )
@@ -72,6 +73,9 @@ def write_starter(source: str, estimator: bool) -> str:
     templates = jinja2.Environment(loader=jinja2.PackageLoader("sparkml"), trim_blocks=True, keep_trailing_newline=True)
     for name, template in ((_CONFIG, "config"), (_MODEL, "estimator" if estimator else "keras")):
         Path(name).write_text(templates.get_template(f"starter_{template}.txt").render(values), "utf-8")
-    Path(_SCHEMA).write_text(schema_text())
+    written = f"{_CONFIG} and {_MODEL}"
+    if not os.path.lexists(_SCHEMA):
+        Path(_SCHEMA).write_text(schema_text())
+        written = f"{_CONFIG}, {_MODEL} and {_SCHEMA}"
     names = f": {some(plan.classes, 8)}" if plan.classes else ""
-    return f"Found {seen}{names}.\nWrote {_CONFIG}, {_MODEL} and {_SCHEMA}. Next, run: sparkml run {_CONFIG}"
+    return f"Found {seen}{names}.\nWrote {written}. Next, run: sparkml run {_CONFIG}"

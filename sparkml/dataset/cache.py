@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import fcntl
-import os
 import shutil
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -18,6 +17,7 @@ from sparkml import resources
 from sparkml.dataset.manifest import Manifest, Shard
 from sparkml.errors import SparkMLError
 from sparkml.storage import Local, Location
+from sparkml.storage.ledger import File, Ledger
 
 _CLAIM = "claim"  # holds a dataset's full size. Readers keep a shared lock on it, which the kernel drops when they die.
 
@@ -29,16 +29,24 @@ def _locked(path: Path) -> Iterator[None]:
         yield
 
 
+def _ledger_of(copy: Path) -> Ledger:
+    return Ledger.read(Local(str(copy)), "cache")
+
+
 def _make_room(root: Path, needed: int) -> bool:
     """Evicts the datasets that were used longest ago, and that nobody is reading."""
-    claims = sorted(root.glob(f"*/{_CLAIM}"), key=lambda claim: claim.stat().st_mtime)
+    claims = [claim for claim in root.glob(f"*/{_CLAIM}") if _ledger_of(claim.parent).is_stored]
+    claims.sort(key=lambda claim: claim.stat().st_mtime)
     sizes = {claim: int(claim.read_text() or 0) for claim in claims}
     limit = resources.cache_limit()
     for claim in claims if needed <= limit else ():
         if sum(sizes.values()) + needed > limit:
             with claim.open() as file, suppress(BlockingIOError):
                 fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                shutil.rmtree(claim.parent)
+                ledger = _ledger_of(claim.parent)
+                ledger.remove()
+                ledger.path.parent.delete_if_empty()
+                ledger.folder.delete_if_empty()
                 del sizes[claim]
     return sum(sizes.values()) + needed <= limit and needed < shutil.disk_usage(root).free * 0.9
 
@@ -48,7 +56,7 @@ class Staging:
 
     def __init__(self, source: Location, manifest: Manifest) -> None:
         self._source, self._size = source, sum(shard.bytes for shard in manifest.shards)
-        self._fingerprint = manifest.fingerprint
+        self._fingerprint, self._shards = manifest.fingerprint, manifest.shards
         self._hold: IO[str] | None = None
 
     @cached_property
@@ -68,12 +76,11 @@ class Staging:
             root, claim = self._copy.parent, self._copy / _CLAIM
             root.mkdir(0o700, parents=True, exist_ok=True)
             with _locked(root / "lock"):
-                if not claim.exists():
-                    if not _make_room(root, self._size):
-                        return False
-                    self._copy.mkdir(exist_ok=True)
-                    claim.write_text(str(self._size))
-                os.utime(claim)
+                if not claim.exists() and not _make_room(root, self._size):
+                    return False
+                names = [shard.name + ending for shard in self._shards for ending in ("", ".lock")]
+                _ledger_of(self._copy).commit([File(name) for name in (*names, _CLAIM)])
+                claim.write_text(str(self._size))  # which also marks it as just used
                 self._hold = claim.open()
                 fcntl.flock(self._hold, fcntl.LOCK_SH)
         return True

@@ -12,6 +12,7 @@ from sparkml.dataset.cache import Staging
 from sparkml.dataset.manifest import Manifest, Shard, cut
 from sparkml.errors import SparkMLError, UsageError, did_you_mean
 from sparkml.storage import Local, Location, PathLike, locate
+from sparkml.storage.causes import stopping_plainly
 
 if TYPE_CHECKING:
     import numpy as np
@@ -33,6 +34,10 @@ class Dataset:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Dataset, (self._folder, self._manifest, self._store)
+
+    def __sparkml_content__(self) -> str:
+        """What a trainer that captures this dataset depends on. The dataset may be moved or copied."""
+        return self._manifest.fingerprint
 
     def __repr__(self) -> str:
         return f"Dataset({self.path!r}, shape={self.shape}, classes={len(self.classes)}, counts={self.counts})"
@@ -139,15 +144,13 @@ class Dataset:
         return tfdata.from_shards(folder, pieces, self._manifest, batch_size, seed)
 
     def to_spark(self, split: str, *, spark: Any = None) -> Any:
-        """A split as a DataFrame: `id`, `image` and `label` as they are stored, and the source's other columns."""
-        from sparkml.cluster.session import Session
-        from sparkml.dataset.arrays import require_whole
-        from sparkml.tfrecord.frames import to_frame
+        """A split as a DataFrame: `id`, `image` and `label` as they are stored, and the source's other columns.
 
-        shards = self._shards(split)
-        for shard in shards:
-            require_whole(self._folder, shard)
-        return to_frame(Session(spark), [self._folder / shard.name for shard in shards], self._manifest.schema)
+        Every shard is checked first, so that a damaged one is named here and not in the middle of a later query.
+        """
+        from sparkml.dataset import frames
+
+        return frames.of_shards(self._folder, self._manifest, self._shards(split), spark)
 
     def to_petastorm(self, path: PathLike, *, spark: Any = None) -> Dataset:
         """Writes a Petastorm store for each split, at `path/<split>`. The same call again does nothing.
@@ -184,7 +187,8 @@ class Dataset:
 def open_dataset(path: PathLike) -> Dataset:
     """Opens a folder that `prepare` wrote."""
     folder = locate(path)
-    return Dataset(folder, Manifest.read(folder))
+    with stopping_plainly(folder, "Then open it again."):
+        return Dataset(folder, Manifest.read(folder))
 
 
 def as_dataset(data: Dataset | PathLike) -> Dataset:

@@ -80,6 +80,9 @@ class Manifest:
             check_format_version(str(path), stored.pop("format_version"), FORMAT_VERSION)
             stored["shape"] = tuple(stored["shape"])
             stored["shards"] = [Shard(**shard) for shard in stored["shards"]]
+            for name in (*stored["files"], *(shard.name for shard in stored["shards"])):
+                if "/" in name or name in ("", ".", ".."):
+                    raise ValueError(f"it lists {name!r}, which is not in its folder")
             return cls(**{name: stored[name] for name in cls.__dataclass_fields__})
         except (FileNotFoundError, NotADirectoryError):
             found = f"it has no {NAME}" if folder.exists() else "there is no such folder"

@@ -21,11 +21,15 @@ from sparkml.dataset import arrays, pixels
 from sparkml.dataset.manifest import Manifest, Shard
 from sparkml.errors import SparkMLError
 from sparkml.messages import log
-from sparkml.storage import Location, require_vacant, stopping_plainly
+from sparkml.storage import Location
+from sparkml.storage.causes import stopping_plainly
+from sparkml.storage.ledger import File, Ledger
 from sparkml.tfrecord.files import read_examples
 from sparkml.tfrecord.frames import decode_batch
 
-_MARK = "_sparkml.json"
+LEDGER = "petastorm"
+MARK = "_sparkml.json"
+_METADATA = "_common_metadata"
 # Petastorm deals whole row groups to its readers, and fails if one gets none.
 _SOME_GROUPS, _GROUP_BYTES = 64, 8 * 2**20
 
@@ -83,8 +87,33 @@ def _unischema(manifest: Manifest) -> bytes:
 
 
 def write(source: Location, manifest: Manifest, target: Location, spark: Any) -> None:
-    require_vacant(target, {_MARK}, "a Petastorm store of sparkml's")
-    mark = (target / _MARK).read_json() if (target / _MARK).exists() else {}
+    """Writes the stores of a dataset into `target`, unless they are whole already."""
+    with stopping_plainly(target, "Run the same call again."):
+        _write(source, manifest, target, spark)
+
+
+def read_mark(folder: Location) -> dict[str, Any]:
+    """What a folder of stores says of itself. It is empty for any other folder."""
+    try:
+        mark = (folder / MARK).read_json()
+    except (FileNotFoundError, NotADirectoryError, ValueError):
+        return {}
+    return mark if isinstance(mark, dict) and mark.keys() >= {"format_version", "fingerprint"} else {}
+
+
+def _files(manifest: Manifest, *, described: bool) -> list[File]:
+    """The files of the stores. `described` adds those that hold a Unischema."""
+    names = [MARK, *(f"{shard.split}/{_name(shard)}" for shard in manifest.shards)]
+    if described:
+        names += dict.fromkeys(f"{shard.split}/{_METADATA}" for shard in manifest.shards)
+    return list(map(File, names))
+
+
+def _write(source: Location, manifest: Manifest, target: Location, spark: Any) -> None:
+    ledger, mark = Ledger.read(target, LEDGER), read_mark(target)
+    if mark and not ledger.is_stored:
+        ledger.adopt(_files(manifest, described=mark.get("unischema", True)))
+    ledger.require_folder("a Petastorm store of sparkml's")
     if mark.get("fingerprint", manifest.fingerprint) != manifest.fingerprint:
         raise SparkMLError(f"{target} holds another dataset. Delete it, or choose another path.")
     try:
@@ -95,7 +124,7 @@ def write(source: Location, manifest: Manifest, target: Location, spark: Any) ->
         log.info(
             f"The stores will have no Unischema, so make_batch_reader reads them and make_reader does not. {error}"
         )
-    if mark.get("whole") and (mark["unischema"] or not unischema):
+    if mark.get("whole") and (mark["unischema"] or not unischema) and not ledger.faults():
         return
     if dropped := set(manifest.schema.names) - set(_schema(manifest).names):
         log.warning(f"Petastorm cannot name these columns, so they are left out: {', '.join(sorted(dropped))}.")
@@ -107,20 +136,20 @@ def write(source: Location, manifest: Manifest, target: Location, spark: Any) ->
         records, size = sum(shard.records for shard in shards), sum(shard.bytes for shard in shards)
         rows[split] = max(1, min(records // _SOME_GROUPS, records * _GROUP_BYTES // size))
     mark = {"format_version": 1, "fingerprint": manifest.fingerprint, "classes": manifest.classes}
-    with stopping_plainly(target, "Run the same call again."):
-        (target / _MARK).write_json(mark)
-        session, task = Session(spark), partial(_write_shard, source, manifest, target, rows)
-        require_shared(session, target)
-        session.start(task, len(manifest.shards), "sparkml: write Petastorm stores").outcome()
-        for split, shards in by_split.items() if unischema else ():
-            groups = {_name(shard): -(-shard.records // rows[split]) for shard in shards}
-            described = {"unischema.v1": unischema, "num_row_groups_per_file.v1": json.dumps(groups)}
-            schema = _schema(manifest).with_metadata(
-                {f"dataset-toolkit.{key}": each for key, each in described.items()}
-            )
-            parquet.write_metadata(schema, sink := pa.BufferOutputStream())
-            (target / split / "_common_metadata").write(sink.getvalue().to_pybytes())
-        (target / _MARK).write_json(mark | {"whole": True, "unischema": bool(unischema)})
+    files = _files(manifest, described=bool(unischema))
+    ledger.announce(files)
+    (target / MARK).write_json(mark)
+    session, task = Session(spark), partial(_write_shard, source, manifest, target, rows)
+    require_shared(session, target)
+    session.start(task, len(manifest.shards), "sparkml: write Petastorm stores").outcome()
+    for split, shards in by_split.items() if unischema else ():
+        groups = {_name(shard): -(-shard.records // rows[split]) for shard in shards}
+        described = {"unischema.v1": unischema, "num_row_groups_per_file.v1": json.dumps(groups)}
+        schema = _schema(manifest).with_metadata({f"dataset-toolkit.{key}": each for key, each in described.items()})
+        parquet.write_metadata(schema, sink := pa.BufferOutputStream())
+        (target / split / _METADATA).write(sink.getvalue().to_pybytes())
+    (target / MARK).write_json(mark | {"whole": True, "unischema": bool(unischema)})
+    ledger.commit(files)
 
 
 def _each_once(reader: Any, count: int) -> Iterator[Any]:

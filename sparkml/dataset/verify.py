@@ -14,7 +14,8 @@ from sparkml.storage import Location
 from sparkml.tfrecord.framing import read_records
 
 
-def _shard_fault(path: Location, shard: Shard) -> str | None:
+def shard_fault(path: Location, shard: Shard) -> str | None:
+    """A sentence on what is wrong with a shard, or None if it is sound."""
     try:
         data = path.read()
         records = sum(1 for _ in read_records(io.BytesIO(data), path))
@@ -38,6 +39,6 @@ def _file_fault(path: Location, checksum: str) -> str | None:
 
 def faults(folder: Location, manifest: Manifest) -> list[str]:
     with ThreadPoolExecutor(min(4, resources.cores())) as pool:
-        found = list(pool.map(lambda shard: _shard_fault(folder / shard.name, shard), manifest.shards))
+        found = list(pool.map(lambda shard: shard_fault(folder / shard.name, shard), manifest.shards))
     found += [_file_fault(folder / name, known["checksum"]) for name, known in manifest.files.items()]
     return list(filter(None, found))

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import io
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,25 +14,26 @@ import pyarrow as pa
 from sparkml.cluster.parcel import pack
 from sparkml.cluster.session import Session
 from sparkml.errors import SparkMLError, UsageError, some
-from sparkml.evaluation import frames
+from sparkml.evaluation import frames, overlap, ownership
 from sparkml.evaluation.frames import Predicted, is_frame
 from sparkml.evaluation.gates import require_metrics
-from sparkml.evaluation.inference import PLACE, Inference
+from sparkml.evaluation.inference import DIGEST, PLACE, Inference
 from sparkml.evaluation.inputs import Shards, dataset_in
-from sparkml.evaluation.models import Model, find_model
-from sparkml.evaluation.options import EvaluateOptions
+from sparkml.evaluation.models import Model, found_model
+from sparkml.evaluation.options import TEST_IF_ANY, EvaluateOptions
+from sparkml.evaluation.ownership import METRICS, REPORT
 from sparkml.evaluation.problems import Classes
 from sparkml.evaluation.result import Evaluation
-from sparkml.evaluation.sheets import write_sheet
+from sparkml.evaluation.sheets import write_csv
 from sparkml.evaluation.slicing import Slicer, column_named
 from sparkml.evaluation.tally import BASELINE, GROUP, GROUPS, Tally
 from sparkml.messages import log, plural
 from sparkml.preprocess.options import PrepareOptions
-from sparkml.storage import Location, PathLike, locate, require_vacant, stopping_plainly
+from sparkml.storage import Location, PathLike, locate
+from sparkml.storage.causes import stopping_plainly
 from sparkml.tracking import results, store
 from sparkml.tracking.runs import clean_key
 
-_REPORT, _METRICS = "evaluation.html", "metrics.csv"
 _MOST_TASKS = 32  # each sends the driver sums for every slice
 
 
@@ -38,13 +41,14 @@ def evaluate(
     model: Any,
     data: Any = None,
     *,
-    split: str | None = "test",
+    split: str | None = TEST_IF_ANY,
     slices: Sequence[Any] | None = None,
     baseline: Any = None,
     gates: Mapping[str, Mapping[str, float]] | None = None,
     metrics: Mapping[str, Callable[[Any], Any]] | None = None,
     top_k: int | Sequence[int] = (3, 5),
     output: PathLike | None = None,
+    max_unscored: float = 0.05,
     register_as: str | None = None,
     label_column: str | None = None,
     prediction_column: str | None = None,
@@ -66,41 +70,42 @@ def evaluate(
     """
     options = EvaluateOptions.among(locals())
     folder = None if output is None else locate(output)
-    if folder:
-        require_vacant(folder, {_REPORT, _METRICS}, "an evaluation")
-    model, data = (data, None) if model is None else (model, data)
-    if is_frame(model):
-        if data is not None or register_as or not (baseline is None or is_frame(baseline)):
+    with stopping_plainly(folder or "the evaluation", "Run it again."), ExitStack() as stack:
+        if folder:
+            ownership.evaluation_ledger(folder)
+        model, data = (data, None) if model is None else (model, data)
+        if is_frame(model):
+            if data is not None or register_as or not (baseline is None or is_frame(baseline)):
+                raise UsageError(
+                    "Predictions come alone: with no data, no register_as, and only predictions as a baseline."
+                )
+            evaluation, found = _of_predictions(model, options, spark), None
+        elif data is None:
             raise UsageError(
-                "Predictions come alone: with no data, no register_as, and only predictions as a baseline."
+                "evaluate needs labelled images. Pass a dataset, or any source that prepare takes.", ("data",)
             )
-        evaluation, found = _of_predictions(model, options, spark), None
-    elif data is None:
-        raise UsageError("evaluate needs labelled images. Pass a dataset, or any source that prepare takes.", ("data",))
-    else:
-        found = find_model(model, tracking_uri)
-        evaluation = _of_model(found, data, options, folder, spark)
-    if folder:
-        with stopping_plainly(folder, "Run it again."):
-            (folder / _REPORT).write(evaluation._report)
-            write_sheet(folder / _METRICS, [pa.Table.from_pandas(evaluation.metrics)])
-        log.info(f"The report is {folder / _REPORT}.")
-    if found:
-        _publish(evaluation, found, options)
+        else:
+            found = stack.enter_context(found_model(model, tracking_uri))
+            evaluation = _of_model(found, data, options, folder, spark)
+        if folder:
+            write_csv(sheet := io.BytesIO(), [pa.Table.from_pandas(evaluation.metrics)])
+            ownership.evaluation_ledger(folder).write({REPORT: evaluation._report, METRICS: sheet.getvalue()})
+            log.info(f"The report is {folder / REPORT}.")
+        if found:
+            _publish(evaluation, found, options)
     return evaluation
 
 
 def _of_predictions(frame: Any, options: EvaluateOptions, spark: Any) -> Evaluation:
     session = Session(frame.sparkSession if hasattr(frame, "mapInArrow") else spark)
-    sides = {"": frames.of_user(frame, options, session)}
+    ours = frames.of_user(frame, options, session)
+    sides = {"": replace(ours, frame=frames.in_split(ours.frame, options.split))}
     if options.baseline is not None:
-        alike = options.model_copy(update={"label_kind": sides[""].kind})
+        alike = options.model_copy(update={"label_kind": ours.kind})
         if not options.classes and not hasattr(options.baseline, "mapInArrow"):
-            alike = alike.model_copy(update={"classes": sides[""].scored or None})
+            alike = alike.model_copy(update={"classes": ours.scored or None})
         sides[BASELINE] = frames.of_user(options.baseline, alike, session, is_baseline=True)
-    return Evaluation(
-        "Evaluation of predictions", _tally(sides, options, session, None), options.gates, [*options.metrics], None
-    )
+    return Evaluation("Evaluation of predictions", _tally(sides, options, session, None), options)
 
 
 def _of_model(model: Model, data: Any, options: EvaluateOptions, near: Location | None, spark: Any) -> Evaluation:
@@ -109,12 +114,12 @@ def _of_model(model: Model, data: Any, options: EvaluateOptions, near: Location 
         raise SparkMLError(
             f"The model's labels are of the kind {kind}, and those of {dataset.path} are {dataset.label_kind}."
         )
-    models = {"": model}
-    if options.baseline is not None and not is_frame(options.baseline):
-        models[BASELINE] = find_model(options.baseline, options.tracking_uri)
     label_column = options.label_column and [options.label_column]
     reading = {"images": options.images, "image_column": options.image_column, "label_column": label_column}
     with ExitStack() as stack:
+        baseline = None
+        if options.baseline is not None and not is_frame(options.baseline):
+            baseline = stack.enter_context(found_model(options.baseline, options.tracking_uri))
         inference = Inference(model, data, PrepareOptions.check(reading | {"label_kind": kind}), options, near, spark)
         stack.callback(inference.clear)
         known = inference.inputs.manifest.classes if isinstance(inference.inputs, Shards) else None
@@ -126,16 +131,31 @@ def _of_model(model: Model, data: Any, options: EvaluateOptions, near: Location 
             options,
             known is None,
         )
-        sides = {}
-        for prefix, each in models.items():
-            predictions = inference.run(each)
-            sides[prefix] = frames.of_model(predictions.frame(), each.card, predictions.have_probabilities())
-        if is_frame(options.baseline):
+        side, trained_on = _run(model, inference)
+        sides = {"": side}
+        if baseline:
+            sides[BASELINE] = _run(baseline, inference)[0]
+        elif is_frame(options.baseline):
             alike = options.model_copy(update={"label_kind": kind})
             sides[BASELINE], known = frames.of_user(options.baseline, alike, inference.session, is_baseline=True), None
         tally = _tally(sides, options, inference.session, known)
-        title = f"Evaluation of {model.name}" + (f" on {options.split}" if dataset and options.split else "")
-        return Evaluation(title, tally, options.gates, [*options.metrics], inference.inputs)
+        is_one_split = options.split and (dataset or "split" in empty.columns)
+        title = f"Evaluation of {model.name} on {options.split if is_one_split else 'every image of the source'}"
+        return Evaluation(title, tally, options, inference.inputs, trained_on)
+
+
+def _run(model: Model, inference: Inference) -> tuple[Predicted, int | None]:
+    """A model's predictions, and how many of the images it was trained on."""
+    predictions = inference.run(model, with_digests=True)
+    digests = (table[DIGEST] for table in predictions.tables())
+    trained_on = overlap.count_trained_on(model, inference.inputs, digests, inference.session)
+    if trained_on:
+        log.warning(
+            f"{model.name} was trained on {trained_on:,} of the {plural(sum(inference.inputs.sizes), 'image')} that "
+            "are scored here, which flatters it. To score it on unseen images, give its dataset's test split."
+        )
+    frame = predictions.frame().drop(DIGEST)
+    return frames.of_model(frame, model.card, predictions.have_probabilities()), trained_on
 
 
 def _slicer(frame: Any, options: EvaluateOptions) -> Slicer:

@@ -7,11 +7,14 @@ from typing import Any
 
 from sparkml.cluster.session import Session
 from sparkml.errors import SparkMLError, UsageError, did_you_mean
+from sparkml.evaluation.inputs import DefaultSplit
 from sparkml.evaluation.options import EvaluateOptions
 from sparkml.evaluation.problems import Classes, Numbers, Problem, Sequences
 from sparkml.evaluation.slicing import column_named
 from sparkml.evaluation.tally import BASELINE
+from sparkml.messages import log
 from sparkml.preprocess.labels import in_label_order
+from sparkml.preprocess.options import split_name
 
 _MOST_CLASSES = 10_000
 _FRACTIONS = ("float", "double", "decimal")
@@ -124,6 +127,26 @@ def of_user(frame: Any, options: EvaluateOptions, session: Session, *, is_baseli
     ]
     kept = [*(column.alias(name) for name, column in columns.items()), *map(column_named, others)]
     return Predicted(frame.select(kept), kind, scored)
+
+
+def in_split(frame: Any, split: str | None) -> Any:
+    """The predictions of a split that was named. By default all are taken, with a warning about any of train."""
+    if split is None:
+        return frame
+    has_splits = dict(frame.dtypes).get("split") == "string"
+    spellings = [row[0] for row in frame.select("split").dropna().distinct().collect()] if has_splits else []
+    if isinstance(split, DefaultSplit):
+        training = [each for each in spellings if split_name(each) == "train"]
+        if training:
+            count = frame.where(column_named("split").isin(training)).count()
+            log.warning(f'{count:,} of the predictions are of the train split. Pass split="test" to leave them out.')
+        return frame
+    if not spellings:
+        raise SparkMLError(f"The predictions have no column 'split', so no split {split!r}. Leave split out.")
+    wanted = [each for each in spellings if split_name(each) == split_name(split)]
+    if not wanted:
+        raise SparkMLError(f"The predictions have no split {split!r}. {did_you_mean(split, spellings, 'They have')}")
+    return frame.where(column_named("split").isin(wanted))
 
 
 def _from_pandas(table: Any, session: Session) -> Any:

@@ -1,8 +1,7 @@
-"""Runs a model over chunks of images on Spark. The results are Arrow files, which last until this process ends."""
+"""Runs a model over chunks of images on Spark. The results are Arrow files in a scratch folder."""
 
 from __future__ import annotations
 
-import atexit
 import tempfile
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -21,10 +20,12 @@ from sparkml.cluster.layout import Layout, plan_layout
 from sparkml.cluster.seat import take_seat
 from sparkml.cluster.session import Session, find_session
 from sparkml.errors import SparkMLError
+from sparkml.evaluation import overlap
 from sparkml.evaluation.inputs import Files, Shards, dataset_in
 from sparkml.evaluation.models import Model
 from sparkml.messages import log, plural, quietly
 from sparkml.options import Gpus, Options
+from sparkml.preprocess.images import BadImage
 from sparkml.preprocess.options import PrepareOptions
 from sparkml.preprocess.workspace import Workspace, read_table, write_table
 from sparkml.reports.progress import counting
@@ -33,6 +34,7 @@ from sparkml.storage import Location
 from sparkml.training import frameworks
 
 PLACE = "sparkml:place"  # of a row among the chunks: the chunk's index times 2**32, plus the row's
+DIGEST = "sparkml:digest"  # of the pixels that the model was given
 ANSWERS = ("prediction", "probabilities", "error")
 _WORTH_A_SLOT = 2000  # images; fewer are done before a second TensorFlow has loaded
 
@@ -63,6 +65,7 @@ class _Work:
     inputs: Shards | Files
     results: Location
     batch_size: int | None
+    with_digests: bool
 
     def in_slot(self, layout: Layout, tasks: int, number: int) -> str:
         environment = take_seat(layout, number).environment | {"TF_USE_LEGACY_KERAS": "0"}
@@ -87,9 +90,11 @@ class _Work:
                 table, pictures = coming.result()
                 if at < len(chunks):
                     coming = reader.submit(load, chunks[at])
-                write_table(
-                    self.results / str(index), _joined(table, predictor.predict_all(pictures), self.label_kind, index)
-                )
+                table = _joined(table, predictor.predict_all(pictures), self.label_kind, index)
+                if self.with_digests:
+                    digests = [None if isinstance(each, BadImage) else overlap.digest(each) for each in pictures]
+                    table = table.append_column(DIGEST, pa.array(digests, pa.int64()))
+                write_table(self.results / str(index), table)
         return ""
 
 
@@ -106,15 +111,21 @@ class Predictions:
         answered = (table for table in self.tables() if table["error"].null_count)
         return (table := next(answered, None)) is not None and table["probabilities"].null_count < len(table)
 
-    def frame(self) -> Any:
+    def size(self) -> int:
+        """Of the result files, in bytes."""
+        return sum(entry.size for entry in self.folder.entries())
+
+    def frame(self, *, in_memory: bool = False) -> Any:
+        """A DataFrame that reads the result files. With `in_memory` it holds their content, and outlives them."""
         from pyspark.sql.pandas.types import from_arrow_schema
 
         folder, count = self.folder, len(self.inputs.sizes)
         schema = next(self.tables()).schema
+        held = list(self.tables()) if in_memory else []
 
         def task(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
             for index in (index for batch in batches for index in batch.column(0).to_pylist()):
-                yield from read_table(folder / str(index)).to_batches()
+                yield from (held[index] if held else read_table(folder / str(index))).to_batches()
 
         tasks = min(count, max(self.session.tasks_at_once(), count // 16))
         return self.session.map(self.session.spark.range(0, count, 1, tasks), task, from_arrow_schema(schema))
@@ -154,14 +165,18 @@ class Inference:
         data, self._options = dataset_in(source), options
         shards = data and Shards.of(data, options.split, model.card)
         self.session = Session(find_session(source.sparkSession if hasattr(source, "mapInArrow") else spark))
-        self._scratch = checks.scratch_folder(self.session, near, model.search, data._folder if data else None)
-        atexit.register(self.clear)
-        self._workspace = Workspace(self._scratch, self.session.spark)
-        self.inputs: Shards | Files = shards or Files.of(source, options.split, reading, self._workspace)
+        self.scratch = checks.scratch_folder(self.session, near, model.search, data._folder if data else None)
+        self._workspace = Workspace(self.scratch, self.session.spark)
+        try:
+            self.inputs: Shards | Files = shards or Files.of(source, options.split, reading, self._workspace)
+        except BaseException:
+            self.clear()
+            raise
 
-    def clear(self) -> None:
+    def clear(self, *, keep_results: bool = False) -> None:
+        """Deletes the working files."""
         with suppress(OSError):
-            self._scratch.delete()
+            (self._workspace.temporary if keep_results else self.scratch).delete()
 
     def empty_frame(self, model: Model) -> Any:
         """With the columns that the predictions will have."""
@@ -170,7 +185,8 @@ class Inference:
         table = _joined(self.inputs.no_rows(), dict.fromkeys(ANSWERS, ()), model.card["label_kind"], 0)
         return self.session.spark.createDataFrame([], from_arrow_schema(table.schema))
 
-    def run(self, model: Model) -> Predictions:
+    def run(self, model: Model, *, with_digests: bool = False) -> Predictions:
+        """Runs a model on every image. `with_digests` adds the column DIGEST."""
         session, sizes, options = self._workspace.session, self.inputs.sizes, self._options
         useful = min(len(sizes), options.parallel or -(-sum(sizes) // _WORTH_A_SLOT))
         with quietly():
@@ -178,9 +194,10 @@ class Inference:
         checks.require_memory_for_tensorflow(session, layout.gpus)
         log.info(f"Running {model.name} on {plural(sum(sizes), 'image')}, on {'GPUs' if layout.gpus else 'CPUs'}.")
         folder, stored = self._workspace.new_folder(), model.folder
+        results = self.scratch / f"results-{folder.name}"
         if not session.is_local:  # the executors may not reach the original
             model.folder.copy_to(stored := folder / "model")
-        work = _Work(stored, model.card["label_kind"], self.inputs, folder / "results", options.batch_size)
+        work = _Work(stored, model.card["label_kind"], self.inputs, results, options.batch_size, with_digests)
         job = session.start(partial(work.in_slot, layout, layout.slots), layout.slots, "sparkml: predict", layout.gpus)
         with counting("Predicting", sum(sizes)) as show:
             job.outcome(lambda: show(sum(sizes[int(name)] for name in work.results.names() if name.isdigit())))

@@ -30,6 +30,10 @@ from sparkml.tfrecord.frames import decode_batch
 from sparkml.tfrecord.framing import read_records
 
 
+class DefaultSplit(str):
+    """The split that is taken when none is named. Unlike a named one, a source without splits may stand for it."""
+
+
 def dataset_in(source: Any) -> Dataset | None:
     is_path = isinstance(source, str | os.PathLike)
     if is_path and (stored := locate(source) / manifest.NAME).exists() and b'"fingerprint"' in stored.read():
@@ -108,6 +112,11 @@ class Files:
             items = items.drop_columns(["label"])
         if "split" in items.column_names and items["split"].null_count == len(items):
             items = items.drop_columns(["split"])
+        if split is not None and "split" not in items.column_names and not isinstance(split, DefaultSplit):
+            raise SparkMLError(
+                f"The source has no splits, so it has no split {split!r}. Give the prepared dataset, whose splits are "
+                "those of training. Or leave split out, to take every image."
+            )
         if split is not None and "split" in items.column_names:
             spellings = items["split"].drop_null().unique().to_pylist()
             if not (wanted := [each for each in spellings if split_name(each) == split_name(split)]):

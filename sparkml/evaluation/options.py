@@ -10,23 +10,32 @@ from pydantic import Field, ValidationInfo, field_validator
 from sparkml.errors import UsageError
 from sparkml.evaluation.gates import Gates, check_gates, require_metrics
 from sparkml.evaluation.inference import InferenceOptions
+from sparkml.evaluation.inputs import DefaultSplit
 from sparkml.evaluation.problems import metric_names
 from sparkml.evaluation.slicing import check_slice
 
+TEST_IF_ANY = DefaultSplit("test")
+
 
 class EvaluateOptions(InferenceOptions):
-    split: str | None = "test"
+    split: str | None = TEST_IF_ANY
     slices: list[Any] = Field(default_factory=list)
     baseline: Any = None
     metrics: dict[str, Callable[..., Any]] = Field(default_factory=dict)
     top_k: list[int] = Field(default_factory=lambda: [3, 5])
     gates: Gates = Field(default_factory=dict)
+    max_unscored: float = Field(0.05, ge=0, le=1)
     register_as: str | None = Field(None, min_length=1)
     label_column: str | None = None
     prediction_column: str | None = None
     probability_column: str | None = None
     label_kind: Literal["class", "multilabel", "number", "sequence"] | None = None
     classes: list[str] | None = None
+
+    @field_validator("split", mode="wrap")
+    @classmethod
+    def _keep_default_split(cls, given: Any, check: Callable[[Any], Any]) -> Any:
+        return given if isinstance(given, DefaultSplit) else check(given)
 
     @field_validator("slices", mode="before")
     @classmethod

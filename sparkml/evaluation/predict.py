@@ -7,12 +7,15 @@ from typing import Any
 from pydantic import field_validator
 
 from sparkml.errors import SparkMLError, UsageError
-from sparkml.evaluation import sheets
-from sparkml.evaluation.inference import PLACE, Inference, InferenceOptions
-from sparkml.evaluation.models import find_model
+from sparkml.evaluation import ownership, scratch, sheets
+from sparkml.evaluation.inference import PLACE, Inference, InferenceOptions, Predictions
+from sparkml.evaluation.models import found_model
 from sparkml.messages import log, plural
 from sparkml.preprocess.options import PrepareOptions
-from sparkml.storage import PathLike, locate, stopping_plainly
+from sparkml.storage import Location, PathLike, locate
+from sparkml.storage.causes import stopping_plainly
+
+_LARGEST_IN_MEMORY = 16 * 2**20  # bytes of results
 
 
 class PredictOptions(InferenceOptions):
@@ -49,16 +52,40 @@ def predict(
     """
     options = PredictOptions.among(locals())
     target = None if output is None else locate(output)
-    if target and target.exists() and not overwrite:
-        raise SparkMLError(f"{target} exists. Pass overwrite=True to replace it, or choose another output.")
-    found = find_model(model, tracking_uri)
-    reading = PrepareOptions.check({"images": images, "image_column": image_column, "label_kind": "none"})
-    predictions = Inference(found, source, reading, options, target and target.parent, spark).run(found)
+    with stopping_plainly(target or "the predictions", "Run it again."):
+        if target:
+            if target.exists() and not overwrite:
+                raise SparkMLError(f"{target} exists. Pass overwrite=True to replace it, or choose another output.")
+            ownership.predictions_ledger(target)
+        scratch.delete_unused()
+        reading = PrepareOptions.check({"images": images, "image_column": image_column, "label_kind": "none"})
+        with found_model(model, tracking_uri) as found:
+            inference = Inference(found, source, reading, options, target and target.parent, spark)
+            try:
+                predictions = inference.run(found)
+                _write_and_tell(predictions, target)
+                frame = _frame_of(predictions, inference)
+            except BaseException:
+                inference.clear()
+                raise
+        described = {"classes": found.card["classes"], "label_kind": found.card["label_kind"]}
+        return frame.drop(PLACE).withMetadata("probabilities", described)
+
+
+def _write_and_tell(predictions: Predictions, target: Location | None) -> None:
     if target:
-        with stopping_plainly(target, "Run it again."):
-            sheets.write_sheet(target, (table.drop_columns([PLACE]) for table in predictions.tables()))
+        tables = (table.drop_columns([PLACE]) for table in predictions.tables())
+        sheets.write_sheet(ownership.predictions_ledger(target), target.name, tables)
         log.info(f"Wrote {plural(sum(predictions.inputs.sizes), 'row')} to {target}.")
     if failed := sum(len(table) - table["error"].null_count for table in predictions.tables()):
         log.warning(f"There is no prediction for {plural(failed, 'image')}. The column `error` says why.")
-    described = {"classes": found.card["classes"], "label_kind": found.card["label_kind"]}
-    return predictions.frame().drop(PLACE).withMetadata("probabilities", described)
+
+
+def _frame_of(predictions: Predictions, inference: Inference) -> Any:
+    """The DataFrame to return. Only the working files that it reads are kept."""
+    is_small = predictions.size() <= _LARGEST_IN_MEMORY
+    frame = predictions.frame(in_memory=is_small)
+    inference.clear(keep_results=not is_small)
+    if not is_small:
+        scratch.keep_for(frame, inference.scratch)
+    return frame

@@ -14,6 +14,7 @@ from sparkml import pages
 from sparkml.dataset import pixels
 from sparkml.evaluation import curves, gates, intervals
 from sparkml.evaluation.inference import PLACE
+from sparkml.evaluation.options import EvaluateOptions
 from sparkml.evaluation.problems import Classes
 from sparkml.evaluation.slicing import OVERALL
 from sparkml.evaluation.tally import Tally
@@ -41,10 +42,14 @@ class Evaluation:
         passed: Whether all gates held.
         mistakes: The most confident or the largest: `id`, `label` and `prediction`.
         skipped: How many records had no label or no prediction.
+        trained_on: How many of the images the model was trained on, or None where that could not be checked.
         model_uri: The version that `register_as` made, or None.
     """
 
-    def __init__(self, title: str, tally: Tally, limits: gates.Gates, own_metrics: list[str], inputs: Any) -> None:
+    def __init__(
+        self, title: str, tally: Tally, options: EvaluateOptions, inputs: Any = None, trained_on: int | None = None
+    ) -> None:
+        own_metrics = list(options.metrics)
         self._title, self._tally, self._problem = title, tally, tally.problems[""]
         self._leading = [name for name in (*_LEADING, *own_metrics) if name in (*self._problem.names, *own_metrics)]
         parts = []
@@ -55,10 +60,11 @@ class Evaluation:
                 parts.append(table.iloc[np.argsort(table["slice"].map(order).to_numpy(), kind="stable")])
         self.metrics = pd.concat(parts).drop_duplicates(["slice", "metric"]).reset_index(drop=True)
         self.worst = weak_slices(tally)
-        self.gates = gates.judge(limits, self.metrics)
+        self.gates = gates.judge(options.gates, self.metrics, tally.unscored_shares(), options.max_unscored)
         self.passed = bool(self.gates["passed"].all())
         self.mistakes = pd.DataFrame(tally.mistakes, columns=["id", "label", "prediction"])
         self.skipped = tally.skipped
+        self.trained_on = trained_on
         self.model_uri: str | None = None
         self._gallery = [row | {"image": self._thumbnail(inputs, row)} for row in tally.mistakes]
 

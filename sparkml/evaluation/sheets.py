@@ -6,14 +6,15 @@ import csv
 import io
 import json
 import re
+import uuid
 from collections.abc import Iterable
 from itertools import chain
-from typing import Any
+from typing import IO, Any
 
 import pyarrow as pa
 from pyarrow import parquet
 
-from sparkml.storage import Location
+from sparkml.storage.ledger import File, Ledger
 
 ENDINGS = (".csv", ".parquet")
 
@@ -27,18 +28,35 @@ def _cell(value: Any) -> Any:
     return value.hex() if isinstance(value, bytes) else value
 
 
-def write_sheet(path: Location, tables: Iterable[pa.Table]) -> None:
+def write_csv(file: IO[bytes], tables: Iterable[pa.Table]) -> None:
+    """Writes tables that have the same columns, under one header."""
+    text = io.TextIOWrapper(file, "utf-8", newline="")
+    rows = csv.writer(text)
+    for index, table in enumerate(tables):
+        if index == 0:
+            rows.writerow(map(_cell, table.column_names))
+        rows.writerows(zip(*(map(_cell, column.to_pylist()) for column in table.columns), strict=True))
+    text.detach()
+
+
+def _write_parquet(file: IO[bytes], tables: Iterable[pa.Table]) -> None:
     rest = iter(tables)
     first = next(rest)
-    with path.writer() as file:
-        if path.name.lower().endswith(".parquet"):
-            with parquet.ParquetWriter(file, first.schema) as writer:
-                for table in chain([first], rest):
-                    writer.write_table(table)
-            return
-        text = io.TextIOWrapper(file, "utf-8", newline="")
-        rows = csv.writer(text)
-        rows.writerow(map(_cell, first.column_names))
+    with parquet.ParquetWriter(file, first.schema) as writer:
         for table in chain([first], rest):
-            rows.writerows(zip(*(map(_cell, column.to_pylist()) for column in table.columns), strict=True))
-        text.detach()
+            writer.write_table(table)
+
+
+def write_sheet(ledger: Ledger, name: str, tables: Iterable[pa.Table]) -> None:
+    """Writes the one file of a ledger, in the format that its name ends with."""
+    write = _write_parquet if name.lower().endswith(".parquet") else write_csv
+    draft = ledger.folder / f".{uuid.uuid4().hex[:12]}.part"
+    try:
+        with draft.writer() as file:
+            write(file, tables)
+        written = File.like(name, draft)
+        ledger.announce([written])
+        draft.move_to(ledger.folder / name)
+    finally:
+        draft.delete_file()
+    ledger.commit([written])

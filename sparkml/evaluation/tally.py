@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import pickle
 import zlib
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import nullcontext
 from dataclasses import dataclass, field
@@ -66,6 +67,7 @@ class Tally:
     confusion: Any = None
     mistakes: list[dict[str, Any]] = field(default_factory=list)
     skipped: int = 0
+    skipped_by_slice: Counter[str] = field(default_factory=Counter)  # of the slices that were asked for
 
     def of_partition(self, batches: Iterator[pa.RecordBatch]) -> bytes:
         tally = Tally(self.problems, self.slicings, None)
@@ -82,10 +84,11 @@ class Tally:
                         tally._add(table.slice(start, end - start), functions)
             if waiting:
                 tally._add(pa.Table.from_batches(waiting), functions)
-        return zlib.compress(pickle.dumps((tally.sums, tally.confusion, tally.mistakes, tally.skipped)), 1)
+        found = tally.sums, tally.confusion, tally.mistakes, tally.skipped, tally.skipped_by_slice
+        return zlib.compress(pickle.dumps(found), 1)
 
     def merge(self, outcome: bytes) -> None:
-        theirs, confusion, mistakes, skipped = pickle.loads(zlib.decompress(outcome))
+        theirs, confusion, mistakes, skipped, skipped_by_slice = pickle.loads(zlib.decompress(outcome))
         for index, part in theirs.items():
             if part is None:
                 self.sums[index] = None
@@ -97,6 +100,15 @@ class Tally:
                     sums.add(block, _gatherer(rows, np.arange(len(rows)), (len(sums.names) * each, len(rows))) @ values)
         self._note(confusion, mistakes)
         self.skipped += skipped
+        self.skipped_by_slice += skipped_by_slice
+
+    def unscored_shares(self) -> dict[str, float]:
+        """For each slice that has unscored records, their share of all its records."""
+        scored: dict[str, float] = {}
+        for sums in self.sums.values():
+            if sums and sums.names:
+                scored.update(zip(sums.names, sums.blocks[LOSS].toarray()[:, 0], strict=False))
+        return {name: count / (count + scored.get(name, 0)) for name, count in sorted(self.skipped_by_slice.items())}
 
     def _sums_for(self, index: int, names: Iterable[str]) -> tuple[Sums, np.ndarray] | None:
         if (sums := self.sums.setdefault(index, Sums())) is None:
@@ -126,8 +138,14 @@ class Tally:
         for name in ("label", *(prefix + each for prefix in self.problems for each in ("prediction", "probabilities"))):
             if name in table.column_names:
                 usable &= ~pc.is_null(table[name], nan_is_null=True).to_numpy(zero_copy_only=False)
-        self.skipped += int((~usable).sum())
-        return table if usable.all() else table.filter(usable)
+        if usable.all():
+            return table
+        unusable = table.filter(~usable)
+        self.skipped += len(unusable)
+        for slicing in (each for each in self.slicings if each.is_asked):
+            _, codes, names = slicing.members(unusable)
+            self.skipped_by_slice.update(dict(zip(names, np.bincount(codes).tolist(), strict=False)))
+        return table.filter(usable)
 
     def _add(self, table: pa.Table, functions: dict[str, Any]) -> None:
         if not len(table := self._usable(table)):

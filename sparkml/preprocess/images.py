@@ -6,7 +6,7 @@ import io
 import struct
 import warnings
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, NamedTuple
@@ -62,7 +62,12 @@ class Picture(NamedTuple):
 
 def wrap_pixels(pixels: np.ndarray) -> bytes:
     """Pixels that come from an array, as a file that `decode` reads without a codec."""
-    return _PIXELS_HEAD.pack(PIXELS_MAGIC, *pixels.shape) + pixels.tobytes()
+    return pixels_head(pixels.shape) + pixels.tobytes()
+
+
+def pixels_head(shape: Sequence[int]) -> bytes:
+    """The bytes that go before bare pixels of this height, width and number of channels."""
+    return _PIXELS_HEAD.pack(PIXELS_MAGIC, *shape)
 
 
 def decode(data: bytes, target: Geometry | None = None) -> Picture:
@@ -72,6 +77,8 @@ def decode(data: bytes, target: Geometry | None = None) -> Picture:
         raise BadImage("not an image in a known format" if data else "the file is empty")
     if kind == "PIXELS":
         height, width, channels = _PIXELS_HEAD.unpack_from(data)[1:]
+        if len(data) - _PIXELS_HEAD.size != height * width * channels:
+            raise BadImage(f"its bytes are not those of {height} x {width} x {channels} pixels")
         pixels = np.frombuffer(data, np.uint8, offset=_PIXELS_HEAD.size).reshape(height, width, channels)
         if channels in (2, 4):
             pixels = _shown(Image.fromarray(pixels), b"")

@@ -5,6 +5,7 @@ Only this table passes through the driver. Bytes are read by tasks, from the use
 
 from __future__ import annotations
 
+import errno
 import os
 import uuid
 from collections.abc import Iterator
@@ -20,7 +21,7 @@ from sparkml.messages import log
 from sparkml.preprocess.formats import HEAD_BYTES, image_format
 from sparkml.preprocess.images import BadImage
 from sparkml.preprocess.workspace import Workspace
-from sparkml.storage import Location
+from sparkml.storage import Location, NotAFile
 
 LARGEST_FILE = 512 * 2**20
 _SMALL_FILE = 2**20  # read in one go, without first looking at its start
@@ -79,6 +80,10 @@ def examine(data: bytes) -> tuple[bytes | None, str | None]:
 
 def _unreadable(error: OSError) -> str:
     """Only faults of the one file make it a reject. A failing disk or network fails the task, to be retried."""
+    if isinstance(error, NotAFile):
+        return "it is a pipe, a socket or a device, and not a file"
+    if error.errno == errno.ELOOP:
+        return "it is a symbolic link that leads round in a loop"
     if isinstance(error, FileNotFoundError | IsADirectoryError | PermissionError | NotADirectoryError):
         return f"the file cannot be read: {error.strerror or 'it is missing'}"
     raise error

@@ -42,9 +42,13 @@ class PrepareOptions(Options):
     def _read_size(cls, size: Any) -> Any:
         if size is None:
             return None
-        sides = re.split(r"\s*[x,]\s*", size.strip().lower()) if isinstance(size, str) else size
+        sides = [side.strip() for side in re.split("[x,]", size.lower())] if isinstance(size, str) else size
         sides = list(sides) if isinstance(sides, list | tuple) else [sides]
-        if len(sides) > 2 or not sides or not all(str(n).isdecimal() and 1 <= int(n) <= LARGEST_SIZE for n in sides):
+        if (
+            len(sides) > 2
+            or not sides
+            or not all(str(n).isdecimal() and len(str(n)) < 10 and 1 <= int(n) <= LARGEST_SIZE for n in sides)
+        ):
             raise UsageError(
                 f"size should be a whole number from 1 to {LARGEST_SIZE}, or a height and a width, but is {size!r}."
             )

@@ -14,10 +14,12 @@ import pyarrow.compute as pc
 import xxhash
 
 from sparkml.cluster import lease
+from sparkml.cluster.captured import changed_names
 from sparkml.cluster.parcel import Parcel, pack
 from sparkml.cluster.reference import Reference
 from sparkml.cluster.session import find_session
 from sparkml.dataset import manifest as manifests
+from sparkml.dataset import ownership
 from sparkml.dataset.arrays import require_whole
 from sparkml.dataset.dataset import Dataset, as_dataset
 from sparkml.dataset.manifest import Manifest
@@ -30,9 +32,11 @@ from sparkml.preprocess.plan import Plan, make_plan
 from sparkml.preprocess.publish import Outcome, publish, settle
 from sparkml.preprocess.shards import Receipt, ShardWriter
 from sparkml.preprocess.sources import archives, open_source
-from sparkml.preprocess.workspace import SCRATCH, WAY_ON, Workspace
+from sparkml.preprocess.workspace import WAY_ON, Workspace
 from sparkml.reports.progress import duration
-from sparkml.storage import PathLike, locate, require_vacant, stopping_plainly
+from sparkml.storage import PathLike, locate
+from sparkml.storage.causes import stopping_plainly
+from sparkml.storage.ledger import require_folder
 
 
 def prepare(
@@ -68,22 +72,22 @@ def prepare(
     options = _like(model, PrepareOptions.check(given)) if model else PrepareOptions.check(given)
     parcel = pack(transform, "transform") if transform else None
     folder = locate(output)
-    workspace = Workspace(folder, find_session(source.sparkSession if hasattr(source, "mapInArrow") else spark))
-    require_vacant(folder, {manifests.NAME, SCRATCH}, "a dataset")
-    if (folder / manifests.NAME).exists() and not any(name.endswith(".tfrecords") for name in folder.names()):
-        Manifest.read(folder)  # refuses another program's manifest.json, which `overwrite` must not replace
-    was_there = folder.exists()
     with stopping_plainly(folder, WAY_ON):
+        workspace = Workspace(folder, find_session(source.sparkSession if hasattr(source, "mapInArrow") else spark))
+        ledger = ownership.ledger_of(folder)
+        require_folder(folder, "a dataset", is_ours=bool(ledger.files or ledger.spare or workspace.shards.names()))
+        was_there = folder.exists()
         try:
             with lease.Lease(folder):
                 try:
                     return Dataset(folder, _prepare(source, options, parcel, model, workspace))
                 finally:
                     with suppress(OSError):
-                        (workspace.temporary if workspace.shards.names() else folder / SCRATCH).delete()
+                        workspace.clear(keep_shards=True)
         finally:
-            if not was_there and set(folder.names()) <= {lease.FOLDER} and not lease.is_live(folder):
-                folder.delete()
+            if not was_there and folder.names() in ([], [lease.FOLDER]):
+                (folder / lease.FOLDER).delete_if_empty()
+                folder.delete_if_empty()
 
 
 def _like(model: Manifest, options: PrepareOptions) -> PrepareOptions:
@@ -111,9 +115,7 @@ def _prepare(
     asked["like"] = like and f"classes {_digest(like.classes)[:8]}"
     old = Manifest.read(output) if (output / manifests.NAME).exists() and not options.overwrite else None
     if old:
-        before = old.request["options"]
-        changed = [key for key in asked if before.get(key) != asked[key]]
-        _refuse_if([f"{key} was {before.get(key)}, and is now {asked[key]}" for key in changed], workspace)
+        _refuse_if(_changes(old.request, asked, options, transform), workspace)
     workspace.temporary.delete()
 
     source = open_source(given, options, workspace)
@@ -128,7 +130,9 @@ def _prepare(
     _check_rejects(rejected, total, ignored, options, where)
     # A table's files may lie outside what the stamp covers.
     is_covered = listing.root is None or options.images or listing.root == locate(given if source.stamp else output)
-    request = {"options": asked, "stamp": source.stamp if is_covered else None}
+    request: dict[str, Any] = {"options": asked, "stamp": source.stamp if is_covered else None}
+    if transform:
+        request["transform_values"] = transform.values
     reader = Reader(listing.root, workspace.temporary)
     classes = like.classes if like and like.label_kind == label_kind else None
     # The sample decides what was left unset, so it has to be seen through the transform.
@@ -138,13 +142,16 @@ def _prepare(
     del listing, source  # the plan has its own copy of the items
     workspace.trees.clear()
 
-    writer = ShardWriter(reader, workspace.shards, plan.geometry, plan.encoding, label_kind, transform)
+    shipped = transform and transform.sent_through(workspace.temporary)
+    writer = ShardWriter(reader, workspace.shards, plan.geometry, plan.encoding, label_kind, shipped)
     keys = [writer.key(plan.items.take(rows)) for _, rows in plan.shards]
     request["content"] = _digest(keys, plan.classes)
     if old:
         _refuse_if(["the source's images or labels differ"] * (request["content"] != old.request["content"]), workspace)
         return _unchanged(old, workspace)
 
+    if transform and transform.values:  # they decide a shard's content too, but are no part of a stored `content`
+        keys = [_digest(key, transform.values) for key in keys]
     receipts = _write_shards(plan, keys, writer, workspace)
     late = [{"id": name, "reason": reason} for receipt in receipts for name, reason in receipt.rejected]
     rejected = pa.concat_tables([rejected, pa.Table.from_pylist(late, REASONS)]).sort_by("id")
@@ -153,6 +160,18 @@ def _prepare(
     manifest = publish(outcome, request, workspace)
     _tell(Dataset(output, manifest), outcome, options, time.monotonic() - started)
     return manifest
+
+
+def _changes(
+    stored: dict[str, Any], asked: dict[str, Any], options: PrepareOptions, transform: Parcel | None
+) -> list[str]:
+    """How this call differs from a stored request. An option that is newer than that request had its default."""
+    before = options.check({}).model_dump(mode="json") | stored["options"]
+    changed = [key for key in asked if before.get(key) != asked[key]]
+    changes = [f"{key} was {before.get(key)}, and is now {asked[key]}" for key in changed]
+    if transform and (names := changed_names(stored.get("transform_values", {}), transform.values)):
+        changes.append(f"the transform uses other values of {some(names)}")
+    return changes
 
 
 def _refuse_if(changes: list[str], workspace: Workspace) -> None:

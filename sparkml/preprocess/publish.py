@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections import Counter
 from dataclasses import dataclass
 from functools import partial
@@ -15,18 +14,15 @@ import xxhash
 from pyarrow import parquet
 
 from sparkml.cluster.parcel import Parcel
-from sparkml.dataset import interop
+from sparkml.dataset import interop, ownership
 from sparkml.dataset import manifest as manifests
 from sparkml.dataset.manifest import Manifest, Shard
 from sparkml.preprocess import report
 from sparkml.preprocess.items import EXTRA
 from sparkml.preprocess.plan import Plan
 from sparkml.preprocess.shards import Receipt, read_record
-from sparkml.preprocess.workspace import SCRATCH, Workspace
+from sparkml.preprocess.workspace import Workspace
 from sparkml.tfrecord.columns import describe_type
-
-# Every name with a dataset's token in it, whether the manifest lists it or an interrupted call left it.
-_OURS = re.compile(r"[a-z0-9_]+-[0-9a-f]{8}(-\d{5,}-of-\d{5,}\.tfrecords(\.idx)?|\.parquet)")
 
 
 @dataclass(frozen=True)
@@ -73,12 +69,15 @@ def publish(outcome: Outcome, request: dict[str, Any], workspace: Workspace) -> 
     stage(report.NAME, report.dataset_report(output.name, manifest, tables, receipts, labels, record_at))
     manifest.write(staged)
 
-    # Only renames are left, so a full disk cannot stop it now. These names follow from content: nothing that the old
-    # manifest lists is replaced by something else.
+    # Only moves are left, which on a disk need no space. Until the manifest is in place, only names that follow from
+    # content are written, so nothing that the old manifest lists is replaced by something else.
+    files = ownership.files_of(manifest)
+    ownership.ledger_of(output).announce(files)
     for shard, receipt in zip(manifest.shards, receipts, strict=True):
         (workspace.shards / receipt.file).move_to(output / shard.name)
-    for name in filter(_OURS.fullmatch, manifest.files):
-        (staged / name).move_to(output / name)
+    for file in files:
+        if file.checksum is None and file.name in manifest.files:
+            (staged / file.name).move_to(output / file.name)
     (staged / manifests.NAME).move_to(output / manifests.NAME)
     settle(manifest, workspace)
     return manifest
@@ -118,14 +117,14 @@ def _describe(
 def settle(manifest: Manifest, workspace: Workspace) -> None:
     """What follows the manifest, and is done again if it was interrupted. The user's own files stay."""
     output, staged = workspace.output, workspace.shards / f"staged-{manifest.fingerprint}"
-    if manifests.NAME not in (waiting := staged.names()):
-        for name in set(waiting) & set(manifest.files):  # those whose names are the same in every dataset
+    ledger, waiting = ownership.ledger_of(output), staged.names()
+    if manifests.NAME not in waiting:
+        names = sorted(set(waiting) & set(manifest.files))  # those that are the same in every dataset
+        ledger.require_free(names)
+        for name in names:
             (staged / name).move_to(output / name)
-    current = {*manifest.files, *(shard.name for shard in manifest.shards)}
-    for name in output.names():
-        if (_OURS.fullmatch(name) or name in (*interop.TFDS_FILES, manifests.TRANSFORM)) and name not in current:
-            (output / name).delete()
-    (output / SCRATCH).delete()
+    workspace.clear(keep_shards=False)
+    ledger.commit(ownership.files_of(manifest))
 
 
 def _class_counts(items: pa.Table, split: str, classes: int) -> list[int]:

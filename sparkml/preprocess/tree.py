@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -14,8 +15,9 @@ import pyarrow.compute as pc
 from sparkml.errors import SparkMLError
 from sparkml.preprocess.formats import IMAGE_ENDINGS
 from sparkml.preprocess.items import REASONS, as_id, reasons
+from sparkml.preprocess.own_outputs import without_own_outputs
 from sparkml.preprocess.workspace import Workspace
-from sparkml.storage import Local, Location
+from sparkml.storage import Local, Location, ledger
 
 # A driver lists this much sooner than a Spark job starts. The rest of a larger tree is listed on the executors.
 DRIVER_FILES = 100_000
@@ -52,7 +54,7 @@ class Tree:
         # Hadoop leaves `_SUCCESS` beside its `part-00000` files.
         files = self.files.filter(pc.invert(pc.match_substring_regex(self.files["id"], r"(^|/)_[^/]*$")))
         files = self.files if self.is_file else files
-        with suppress(FileNotFoundError, PermissionError):
+        with suppress(OSError):  # the reader that takes this source says what is wrong with the file
             for path in files["path"][:1].to_pylist():
                 with self.location(path).open() as file:
                     if starts_right(file.read(1024)):
@@ -142,4 +144,7 @@ def _list(source: Location, workspace: Workspace) -> Tree:
 
         folders = pa.table({"path": list(map(os.fsencode, pending))})
         tables += workspace.map("Listing folders", step, workspace.chunks(folders, fewest=1))
-    return Tree(source, *without_litter(pa.concat_tables(tables).sort_by("id")))
+    files, own = without_own_outputs(source, pa.concat_tables(tables).sort_by("id"))
+    files, litter = without_litter(files)
+    is_ours = pc.match_substring_regex(litter["id"], rf"(^|/){re.escape(ledger.FOLDER)}/")
+    return Tree(source, files, pa.concat_tables([litter.filter(pc.invert(is_ours)), own]))

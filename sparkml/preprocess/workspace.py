@@ -12,7 +12,8 @@ import pyarrow as pa
 from sparkml.cluster.checks import require_shared, unshared
 from sparkml.cluster.session import Job, Session
 from sparkml.reports.progress import counting
-from sparkml.storage import Location, stopping_plainly
+from sparkml.storage import Location
+from sparkml.storage.causes import stopping_plainly
 
 SCRATCH = ".unfinished"
 WAY_ON = "Nothing was published. Run the same command again to go on."
@@ -45,6 +46,13 @@ class Workspace:
         session = Session(self._spark)
         require_shared(session, self.temporary)
         return session
+
+    def clear(self, *, keep_shards: bool) -> None:
+        """Deletes the working files. With `keep_shards`, finished shards stay for the next call."""
+        self.temporary.delete()
+        if not (keep_shards and self.shards.names()):
+            self.shards.delete()
+        (self.output / SCRATCH).delete_if_empty()
 
     def new_folder(self) -> Location:
         return self.temporary / uuid.uuid4().hex[:10]

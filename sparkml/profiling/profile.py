@@ -24,6 +24,7 @@ from sparkml.profiling.probe import AGAIN, AS_GIVEN, SETTING, Probe
 from sparkml.profiling.result import REPORT, TRACE, Profile, as_profile, output_folder
 from sparkml.search.space import constant
 from sparkml.storage import Location, PathLike
+from sparkml.storage.causes import stopping_plainly
 from sparkml.tracking import results, store
 from sparkml.training.recipe import Recipe
 from sparkml.tuning.options import needs_data
@@ -78,13 +79,14 @@ def profile(
         raise UsageError(f"{type(trainer).__name__} needs a dataset. Pass one as data.", ("data",))
     values, uri = as_params(params), store.choose_uri(tracking_uri)
     Recipe.of(values)
-    session = Session(spark)
-    scratch = scratch_folder(session, folder, dataset._folder if dataset else None)
-    try:
-        stored, trace = _Measuring(options, dataset, values, session, scratch).run()
-    finally:
-        with suppress(OSError):
-            scratch.delete()
+    with stopping_plainly(folder or "the profile", "Run it again."):
+        session = Session(spark)
+        scratch = scratch_folder(session, folder, dataset._folder if dataset else None)
+        try:
+            stored, trace = _Measuring(options, dataset, values, session, scratch).run()
+        finally:
+            with suppress(OSError):
+                scratch.delete()
     found = Profile(stored)
     found._compare(before, max_slowdown)
     if folder:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import json
 import re
+from contextlib import suppress
 from typing import Any
 
 import pandas as pd
@@ -10,9 +12,12 @@ import pandas as pd
 from sparkml import pages
 from sparkml.errors import SparkMLError, check_format_version
 from sparkml.profiling.advice import WORTH_CHANGING
-from sparkml.storage import Location, PathLike, locate, require_vacant, stopping_plainly
+from sparkml.storage import Location, PathLike, locate
+from sparkml.storage.causes import stopping_plainly
+from sparkml.storage.ledger import File, Ledger
 
 FORMAT_VERSION = 1
+LEDGER = "profile"
 STORED, REPORT, TRACE = "profile.json", "profile.html", "trace.json"
 _INPUT_BOUND = 0.3  # the share of a step spent waiting, from which input is the thing to mend
 _NOISY = 1.25
@@ -193,16 +198,30 @@ class Profile:
 
     def _save(self, folder: Location, trace: bytes) -> None:
         with stopping_plainly(folder, "Run it again."):
-            (folder / TRACE).write(trace)
-            (folder / REPORT).write(self._report)
-            (folder / STORED).write_json({"format_version": FORMAT_VERSION, **self._stored})
+            stored = json.dumps({"format_version": FORMAT_VERSION, **self._stored}).encode()
+            _ledger_of(folder).write({TRACE: trace, REPORT: self._report, STORED: stored})
+
+
+def _ledger_of(folder: Location) -> Ledger:
+    """A profile of the first release has no ledger. There, its `profile.json` vouches for the files beside it."""
+    ledger = Ledger.read(folder, LEDGER)
+    if not ledger.is_stored:
+        with suppress(SparkMLError):
+            as_profile(folder)
+            ledger.adopt(File(name) for name in (TRACE, REPORT, STORED))
+    return ledger
 
 
 def output_folder(output: PathLike | None) -> Location | None:
+    """The folder for a profile, checked before anything is measured."""
     if output is None:
         return None
-    require_vacant(locate(output), {STORED, TRACE}, "a profile")
-    return locate(output)
+    folder = locate(output)
+    with stopping_plainly(folder, "Run it again."):
+        ledger = _ledger_of(folder)
+        ledger.require_folder("a profile")
+        ledger.require_free([TRACE, REPORT, STORED])
+    return folder
 
 
 def as_profile(given: Profile | PathLike) -> Profile:
@@ -210,9 +229,9 @@ def as_profile(given: Profile | PathLike) -> Profile:
         return given
     try:
         stored = (locate(given) / STORED).read_json()
-    except (FileNotFoundError, NotADirectoryError, ValueError):
+        check_format_version(str(locate(given)), stored.pop("format_version"), FORMAT_VERSION)
+        return Profile(stored)
+    except (FileNotFoundError, NotADirectoryError, ValueError, KeyError, TypeError, AttributeError):
         raise SparkMLError(
             f"{locate(given)} is not a profile: it has no whole {STORED}. Give an earlier output."
         ) from None
-    check_format_version(str(locate(given)), stored.pop("format_version"), FORMAT_VERSION)
-    return Profile(stored)

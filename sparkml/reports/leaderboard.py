@@ -12,6 +12,7 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
+from sparkml.errors import some
 from sparkml.messages import plural
 from sparkml.reports.progress import bar, duration
 from sparkml.search.state import SearchState, TrialState
@@ -47,6 +48,15 @@ def progress_line(state: SearchState) -> str:
     return f"Of {plural(state.settings['trials'], 'trial')}: {counts_line(state)}.{best}"
 
 
+def changes_line(state: SearchState) -> str:
+    """Which trials came before a change of settings, and what changed. Empty if nothing has."""
+    earlier = [trial.number for trial in state.trials if trial.changes]
+    if not earlier:
+        return ""
+    changes = "; ".join(change.summary for change in state.changes)
+    return f"{plural(len(earlier), 'trial')} ({some(earlier, 12)}) ran before this change: {changes}."
+
+
 def spending_line(state: SearchState) -> str:
     """Where the slots' time went, and what early stopping saved."""
     spent, parts = state.slot_seconds, []
@@ -73,8 +83,9 @@ def table(state: SearchState, trials: Iterable[TrialState]) -> Table:
         score = "" if trial.score is None else f"{trial.score:.5g}"
         params = (short(trial.params[name]) if name in trial.params else "" for name in varying)
         state_text = Text(trial.state, _COLOURS.get(trial.state, ""))
+        number = str(trial.number) if trial.repeats is None else f"{trial.repeats} again"
         result.add_row(
-            str(trial.number) if trial.repeats is None else f"{trial.repeats} again",
+            f"*{number}" if trial.changes else number,
             state_text,
             score,
             str(trial.epochs),

@@ -107,6 +107,7 @@ def _values(folder: Location, state: SearchState, rows: int, logged: list[TrialS
     return {
         "state": state,
         "summary": leaderboard.progress_line(state),
+        "changes": leaderboard.changes_line(state),
         "spending": leaderboard.spending_line(state),
         "trials": state.ranked()[:rows] + unfinished[:rows] + troubled[:rows],
         "logs": {trial.name: read_log(folder, trial)[-_LOG_ENDING:] for trial in logged[:_LOGS]},

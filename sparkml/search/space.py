@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import graphlib
+import heapq
 import json
 import math
 import numbers
 import random
+import sys
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
-from sparkml.errors import UsageError, did_you_mean
+from sparkml.errors import Mistakes, UsageError, did_you_mean, some
 
 Params = dict[str, Any]
 When = Mapping[str, Any] | None
@@ -57,6 +61,10 @@ class Dimension:
         """Every value of a dimension that is not continuous."""
         return self.values if self.kind == "choice" else range(self.values[0], self.values[1] + 1)
 
+    @cached_property
+    def _choices(self) -> frozenset[str]:
+        return frozenset(map(canonical, self.values))
+
     @property
     def varies(self) -> bool:
         return self.is_continuous or len(self.options) > 1
@@ -68,7 +76,7 @@ class Dimension:
 
     def holds(self, value: Any) -> bool:
         if self.kind == "choice":
-            return canonical(value) in map(canonical, self.values)
+            return canonical(value) in self._choices
         kinds = (int, float) if self.is_continuous else (int,)
         return type(value) in kinds and self.values[0] <= value <= self.values[1]
 
@@ -107,6 +115,8 @@ def _between(kind: str, low: Any, high: Any, when: When) -> Dimension:
             raise UsageError(f"{kind} needs two {'whole' if whole else 'finite'} numbers, but got {end!r}.")
     if low > high or (low == high and not whole):
         raise UsageError(f"{kind} needs its low end first, and below its high end, but got {low} and {high}.")
+    if whole and high - low >= sys.maxsize:
+        raise UsageError(f"integer takes at most {sys.maxsize:,} values, but got {low} and {high}.")
     if kind == "loguniform" and low <= 0:
         raise UsageError(f"loguniform needs ends above 0, such as 1e-4 and 1e-1, but got {low}.")
     return Dimension(kind, (int(low), int(high)) if whole else (float(low), float(high)), _conditions(when))
@@ -155,6 +165,7 @@ class Space:
         if not isinstance(given, Mapping):
             raise UsageError(f"space should map each param's name to its values, but is {given!r}.")
         pending: dict[str, Dimension] = {}
+        mistakes = Mistakes()
         for name, value in given.items():
             try:
                 if not isinstance(name, str) or not name:
@@ -164,14 +175,31 @@ class Space:
                 is_choice = isinstance(value, list | range)
                 pending[name] = value if isinstance(value, Dimension) else (choice if is_choice else constant)(value)
             except UsageError as error:
-                raise UsageError(f"space[{name!r}]: {error}", (name,)) from None
+                mistakes.errors.append(UsageError(f"space[{name!r}]: {error}", (name,)))
+        mistakes.raise_any()
         _check_conditions(pending)
         self.dimensions: dict[str, Dimension] = {}
-        while pending:
-            ready = next((name for name, each in pending.items() if each.when.keys() <= self.dimensions.keys()), None)
-            if ready is None:
-                raise UsageError(f"The `when` conditions of {', '.join(pending)} go round in a circle.")
-            self.dimensions[ready] = pending.pop(ready)
+        # Of the params whose conditions are all placed, the one that was written first comes next.
+        places = {name: place for place, name in enumerate(pending)}
+        order = graphlib.TopologicalSorter({name: dimension.when for name, dimension in pending.items()})
+        try:
+            order.prepare()
+        except graphlib.CycleError as error:
+            raise UsageError(
+                f"The `when` conditions of {some(sorted(set(error.args[1])), 20)} go round in a circle."
+            ) from None
+        ready: list[tuple[int, str]] = []
+        while order.is_active():
+            for name in order.get_ready():
+                heapq.heappush(ready, (places[name], name))
+            name = heapq.heappop(ready)[1]
+            self.dimensions[name] = pending[name]
+            order.done(name)
+
+    @property
+    def size(self) -> int:
+        """How many values it takes to write the space down."""
+        return sum(len(each.values) + sum(map(len, each.when.values())) for each in self.dimensions.values())
 
     def describe(self) -> dict[str, str]:
         return {name: repr(dimension) for name, dimension in self.dimensions.items()}

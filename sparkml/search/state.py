@@ -9,12 +9,14 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-from sparkml.errors import SparkMLError, check_format_version
-from sparkml.search.journal import JournalReader, Record
+from sparkml.errors import SparkMLError
+from sparkml.search import journal
+from sparkml.search.changes import Change, Settings, changes_between
+from sparkml.search.journal import JournalDamage, JournalReader, Record
 from sparkml.search.space import Dimension, Params
 from sparkml.storage import Location
+from sparkml.storage.causes import stopping_plainly
 
-FORMAT_VERSION = 1
 FINAL_STATES = ("complete", "stopped", "diverged", "failed", "timed_out")
 USABLE_STATES = ("complete", "stopped")
 Metrics = dict[str, float]
@@ -85,6 +87,12 @@ class TrialState:
     revision: int = 0  # the latest record about it
     loss: float | None = None
     best_epoch: int | None = None
+    calls: set[int] = field(default_factory=set)  # those in which it did its training, as indices into `calls`
+    changes: list[Change] = field(default_factory=list)  # how the latest call differs from those
+    lacks_only_the_metric: bool = False  # it trained to its end, and failed for not giving the search's metric
+    stored: set[str] = field(default_factory=set)  # every checkpoint and model that it has ever reported
+    without_ledger: set[str] = field(default_factory=set)  # those of them that format version 1 stored
+    set_by: set[str] = field(default_factory=set)  # checkpoints that a retry could not use, and that stay
 
     @property
     def name(self) -> str:
@@ -127,10 +135,27 @@ class TrialState:
             return self.adoptions[-1]["epoch"], self.adoptions[-1]["checkpoint"]
         return own, self.checkpoints.get(own)
 
+    def _good_checkpoint_epochs(self) -> list[int]:
+        """Those at which neither the search's metric nor the loss was NaN or infinite."""
+        return [
+            epoch
+            for epoch in self.checkpoints
+            if all(math.isfinite(self.history[epoch].get(name, 0)) for name in (self.goal.metric, "loss"))
+        ]
+
     def best_checkpoint_epoch(self) -> int | None:
+        """The epoch of its best checkpoint, or without scores of its last one."""
         curve = self.curve()
-        scored = [epoch for epoch in self.checkpoints if epoch in curve]
-        return min(scored, key=curve.__getitem__) if scored else max(self.checkpoints, default=None)
+        epochs = self._good_checkpoint_epochs() if self.state == "diverged" else list(self.checkpoints)
+        scored = [epoch for epoch in epochs if epoch in curve]
+        return min(scored, key=curve.__getitem__) if scored else max(epochs, default=None)
+
+    def checkpoints_worth_keeping(self) -> dict[int, str]:
+        """Its best checkpoint, its last good one, and the one that it would go on from, by epoch."""
+        epochs = {self.best_checkpoint_epoch(), max(self._good_checkpoint_epochs(), default=None)}
+        if self.state != "diverged":
+            epochs.add(max(self.checkpoints, default=None))
+        return {epoch: path for epoch, path in self.checkpoints.items() if epoch in epochs}
 
     def rescore(self) -> None:
         curve = self.curve()
@@ -149,10 +174,14 @@ class TrialState:
 class SearchState:
     def __init__(self) -> None:
         self.id = ""
+        self.format_version = journal.FORMAT_VERSION  # the one that it began in
         self.goal = Goal()
         self.trials: list[TrialState] = []
         self.reruns: list[TrialState] = []
-        self.settings: dict[str, Any] = {}  # of the latest call of `tune`
+        self.settings: Settings = {}  # of the latest call of `tune`
+        self.calls: list[Settings] = []  # of every call
+        self.turns: list[str] = []  # a random name for each call, since the search began or was last salvaged
+        self.was_salvaged = False
         self.outcome: str | None = None  # how that call ended: finished, interrupted or failed
         self.reason: str | None = None
         self.slot_seconds: Counter[str] = Counter()  # busy, starting and idle, over all calls
@@ -161,11 +190,44 @@ class SearchState:
 
     @classmethod
     def read(cls, folder: Location) -> SearchState:
-        state = cls()
-        if not (folder.exists() and state.apply_all(JournalReader(folder).read()).settings):
-            found = "it has no journal" if folder.exists() else "there is no such folder"
-            raise SparkMLError(f"{folder} is not a search: {found}. Give the `output` of a call of tune.")
+        """The search in a folder.
+
+        Raises:
+            SparkMLError: If the folder holds no search, or a damaged one.
+        """
+        with stopping_plainly(folder, "Then open it again."):
+            state, damage = cls.read_until_damage(folder)
+            if damage:
+                raise damage
+            if not state.settings:
+                found = "it has no journal" if folder.exists() else "there is no such folder"
+                raise SparkMLError(f"{folder} is not a search: {found}. Give the `output` of a call of tune.")
         return state
+
+    @classmethod
+    def read_until_damage(cls, folder: Location) -> tuple[SearchState, JournalDamage | None]:
+        """What the records before any damage add up to, and that damage. A folder with no search gives an empty one."""
+        records, damage = JournalReader(folder).read_until_damage()
+        state = cls()
+        for count, record in enumerate(records):
+            try:
+                state.apply(record)
+            except (LookupError, TypeError, ValueError, AttributeError) as error:
+                # Version 1 has no checksums, so its damage may only show here.
+                name = max(name for name in journal.file_names(folder) if name <= journal.file_name(count))
+                fault = f"{folder / journal.FOLDER / name} is damaged: record {count} makes no sense ({error!r})."
+                return cls().apply_all(records[:count]), JournalDamage(fault, count)
+        return state, damage
+
+    @property
+    def length(self) -> int:
+        """How many records it adds up."""
+        return self.revision + 1 if self.updated else 0
+
+    @property
+    def changes(self) -> list[Change]:
+        """All that has changed since any of its trials ran."""
+        return list(dict.fromkeys(change for trial in self.trials for change in trial.changes))
 
     @property
     def everything(self) -> list[TrialState]:
@@ -210,15 +272,25 @@ class SearchState:
                 trial.usage.setdefault(record.get("epoch") or max(1, trial.epochs), record["usage"])
 
     def _on_search(self, record: Record) -> None:
-        check_format_version("This search's journal", record["format_version"], FORMAT_VERSION)
-        self.id, self.started = record["id"], record["time"]
+        self.id, self.started, self.format_version = record["id"], record["time"], record["format_version"]
 
     def _on_opened(self, record: Record) -> None:
         self.settings, self.outcome, self.reason = record["settings"], None, None
         self.goal.metric, self.goal.mode = self.settings["metric"], self.settings["mode"]
         self._suspend(record)
+        self.turns += [record["turn"]] if "turn" in record else []
+        used = {call for trial in self.everything for call in trial.calls}
+        since = {call: changes_between(self.calls[call], self.settings) for call in used}
+        self.calls.append(self.settings)
         for trial in self.everything:
+            trial.changes = list(dict.fromkeys(change for call in sorted(trial.calls) for change in since[call]))
             trial.rescore()
+            if trial.lacks_only_the_metric and trial.loss is not None:  # the metric's name has been mended
+                trial.state, trial.error, trial.lacks_only_the_metric = "complete", None, False
+
+    def _on_salvaged(self, record: Record) -> None:
+        self.turns, self.was_salvaged = [], True
+        self._suspend(record)
 
     def _on_closed(self, record: Record) -> None:
         self.outcome, self.reason = record["outcome"], record["reason"]
@@ -235,6 +307,9 @@ class SearchState:
         trial.started = trial.started or record["time"]
         trial.spans.append([record["place"].get("slots", [0]), record["time"], record["time"]])
         trial.rewind(record["after_epoch"])
+        if not record["after_epoch"]:
+            trial.calls, trial.changes = set(), []
+        trial.calls.add(len(self.calls) - 1)
 
     def _on_reported(self, trial: TrialState, record: Record) -> None:
         epoch = record["epoch"]
@@ -243,6 +318,7 @@ class SearchState:
         trial.times[epoch] = record["time"]
         if record.get("checkpoint"):
             trial.checkpoints[epoch], trial.losses = record["checkpoint"], 0
+            _note_stored(trial, record["checkpoint"], record)
         loss = self.goal.loss(trial.history[epoch])
         if not is_new or (loss is not None and trial.loss is None):
             trial.rescore()
@@ -258,10 +334,19 @@ class SearchState:
         trial.rewind(record["epoch"])
 
     def _on_retried(self, trial: TrialState, record: Record) -> None:
-        trial.params, trial.adoptions, trial.returned = trial.params_at(0), [], {}
-        trial.state, trial.losses, trial.told_to_stop = "waiting", 0, False
+        trial.state, trial.losses, trial.told_to_stop, trial.returned = "waiting", 0, False, {}
         trial.error = trial.traceback = trial.model = trial.ended = None
-        trial.rewind(0)
+        trial.lacks_only_the_metric = False
+        trial.set_by.update(record.get("set_by", ()))
+        if not (after_epoch := record.get("after_epoch", 0)):
+            trial.params, trial.adoptions = trial.params_at(0), []
+        trial.rewind(after_epoch)
+
+    def _on_dropped(self, trial: TrialState, record: Record) -> None:
+        trial.set_by.update(record["checkpoints"])
+        trial.checkpoints = {epoch: path for epoch, path in trial.checkpoints.items() if path not in trial.set_by}
+        if trial.adoptions and trial.adoptions[-1]["checkpoint"] in record["checkpoints"]:
+            trial.params, trial.adoptions, trial.checkpoints = trial.params_at(0), [], {}
 
     def _on_extended(self, trial: TrialState, record: Record) -> None:
         trial.state, trial.told_to_stop, trial.model, trial.ended = "waiting", False, None, None
@@ -274,9 +359,20 @@ class SearchState:
         trial.state, trial.ended = record["state"], record["time"]
         trial.error, trial.traceback, trial.model = record.get("error"), record.get("traceback"), record.get("model")
         trial.returned = _floats(record.get("returned", {}))
+        trial.lacks_only_the_metric = record.get("lacks_only_the_metric", False)
+        if trial.model:
+            _note_stored(trial, trial.model, record)
         if trial.returned and not trial.history:
             trial.history[1], trial.times[1] = trial.returned, record["time"]
         trial.rescore()
+
+
+def _note_stored(trial: TrialState, path: str, record: Record) -> None:
+    trial.stored.add(path)
+    if "checksum" in record:
+        trial.without_ledger.discard(path)
+    else:
+        trial.without_ledger.add(path)
 
 
 def read_log(search: Location, trial: TrialState) -> str:

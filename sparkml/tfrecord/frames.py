@@ -5,7 +5,6 @@ from __future__ import annotations
 import fnmatch
 import gzip
 import json
-import re
 import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import nullcontext, suppress
@@ -17,7 +16,9 @@ import pyarrow as pa
 
 from sparkml.cluster.session import Session
 from sparkml.errors import SparkMLError, UsageError
-from sparkml.storage import Location, PathLike, locate, stopping_plainly
+from sparkml.storage import Location, PathLike, locate
+from sparkml.storage.causes import stopping_plainly
+from sparkml.tfrecord import parts
 from sparkml.tfrecord.columns import ARROW_TYPES, feature_column, feature_kind, is_list
 from sparkml.tfrecord.example import BYTES, SequenceExample, fill, values_of
 from sparkml.tfrecord.files import read_examples
@@ -25,7 +26,6 @@ from sparkml.tfrecord.framing import frame
 
 _BATCH_ROWS, _BATCH_BYTES = 2000, 16 * 2**20
 _SCALAR, _LIST, _STEPS = 0, 1, 2  # how deep a column's lists are
-_OURS = re.compile(r"part-\w+-\d+\.tfrecords(\.gz)?")
 _NOT_RECORDS = (".json", ".idx", ".index", ".parquet", ".html", ".pbtxt")  # what tools keep beside their shards
 
 
@@ -34,9 +34,10 @@ def _find(path: Location) -> list[Location]:
     if entry and not entry.is_folder:
         return [path]
     folder, pattern = (path, "*") if entry else (path.parent, path.name)
-    files = []
+    files, unpublished = [], parts.unpublished(folder)
     for each in sorted(folder.entries()):
-        if not each.name.startswith((".", "_")) and fnmatch.fnmatchcase(each.name, pattern):
+        is_hidden = each.name.startswith((".", "_")) or each.name in unpublished
+        if not is_hidden and fnmatch.fnmatchcase(each.name, pattern):
             files += (
                 _find(folder / each.name)
                 if each.is_folder
@@ -48,13 +49,14 @@ def _find(path: Location) -> list[Location]:
 def _shapes(path: Location) -> dict[str, list[Any]]:
     """Each feature's kind, or None while it has been empty, and its depth."""
     shapes: dict[str, list[Any]] = {}
-    for example in read_examples(path):
-        for name, feature in example.context.feature.items():
-            kind = feature.WhichOneof("kind")
-            _merge(shapes, name, kind, _SCALAR if kind and len(getattr(feature, kind).value) == 1 else _LIST, path)
-        for name, steps in example.feature_lists.feature_list.items():
-            for kind in {step.WhichOneof("kind") for step in steps.feature} or {None}:
-                _merge(shapes, name, kind, _STEPS, path)
+    with stopping_plainly(path, "Then read it again."):
+        for example in read_examples(path):
+            for name, feature in example.context.feature.items():
+                kind = feature.WhichOneof("kind")
+                _merge(shapes, name, kind, _SCALAR if kind and len(getattr(feature, kind).value) == 1 else _LIST, path)
+            for name, steps in example.feature_lists.feature_list.items():
+                for kind in {step.WhichOneof("kind") for step in steps.feature} or {None}:
+                    _merge(shapes, name, kind, _STEPS, path)
     return shapes
 
 
@@ -72,16 +74,21 @@ def read(spark: Any, path: PathLike) -> Any:
     Every record is checked, and the schema comes from all of them. A feature that always has one value is a plain
     column, any other is an array, and a feature list is an array of arrays. An absent feature is null.
     """
-    files, session = _find(locate(path)), Session(spark)
+    with stopping_plainly(locate(path), "Then read it again."):
+        return _read(Session(spark), locate(path))
+
+
+def _read(session: Session, path: Location) -> Any:
+    files = _find(path)
     if not files:
-        raise SparkMLError(f"There are no TFRecord files at {locate(path)}.")
+        raise SparkMLError(f"There are no TFRecord files at {path}.")
     job = session.start(lambda index: json.dumps(_shapes(files[index])), len(files), "sparkml: read TFRecords")
     shapes: dict[str, list[Any]] = {}
     for file, found in zip(files, job.outcome(), strict=True):
         for name, (kind, depth) in json.loads(found).items():
             _merge(shapes, name, kind, depth, file)
     if not shapes:
-        raise SparkMLError(f"The TFRecord files at {locate(path)} hold no features, so there are no columns.")
+        raise SparkMLError(f"The TFRecord files at {path} hold no features, so there are no columns.")
     fields = []
     for name, (kind, depth) in sorted(shapes.items()):
         arrow_type = ARROW_TYPES[kind or BYTES]
@@ -195,24 +202,18 @@ def write(df: Any, path: PathLike, *, compression: str | None = None, overwrite:
     if compression not in (None, "gzip"):
         raise UsageError(f'compression should be None or "gzip", but is {compression!r}.')
     _check_writable(df)
-    folder, token = locate(path), uuid.uuid4().hex[:8]
-    with stopping_plainly(folder, "Nothing was published."):
-        old = [name for name in folder.names() if not name.startswith((".", "_"))]
-        if foreign := [name for name in old if not _OURS.fullmatch(name)]:
-            raise SparkMLError(f"{folder} already holds other files, such as {foreign[0]}. Choose an empty folder.")
-        if old and not overwrite:
-            raise SparkMLError(f"{folder} already holds TFRecord files. Pass overwrite=True to replace them.")
-        scratch, session = folder / f".unfinished-{token}", Session(df.sparkSession)
+    folder = locate(path)
+    with stopping_plainly(folder, "Run it again."):
+        output = parts.Parts(folder, overwrite)
+        scratch, session = folder / f".unfinished-{uuid.uuid4().hex[:8]}", Session(df.sparkSession)
         try:
             task = partial(_write_partition, scratch, bool(compression))
             written = session.start_on_rows(df, task, "sparkml: write TFRecords").outcome()
-            for index, name in enumerate(written):
-                (scratch / name.decode()).move_to(
-                    folder / f"part-{token}-{index:05}.tfrecords{'.gz' * bool(compression)}"
-                )
-            if not written:
-                (folder / f"part-{token}-00000.tfrecords").write(b"")
-            for name in old:
-                (folder / name).delete()
+            if written:
+                ending = ".tfrecords.gz" if compression else ".tfrecords"
+                output.publish([scratch / name.decode() for name in written], ending)
+            else:
+                (scratch / "empty").write(b"")
+                output.publish([scratch / "empty"], ".tfrecords")
         finally:
             scratch.delete()

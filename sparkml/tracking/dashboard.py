@@ -44,7 +44,7 @@ def _page(state: SearchState | None, link: dict[str, Any]) -> str:
     if not (state and link):
         return f"/#/experiments?{urlencode(view)}"
     view |= {
-        "searchFilter": f"tags.`{runs.SEARCH_TAG}` = '{state.id}'",
+        "searchFilter": f"tags.`{runs.SEARCH_TAG}` = '{link.get('tag', state.id)}'",
         "orderByKey": f"metrics.`{runs.clean_key(f'best_{state.goal.metric}')}`",
         "orderByAsc": str(state.goal.mode == "min").lower(),
     }

@@ -57,12 +57,15 @@ class _Follower:
         from sparkml.tracking.mirror import Mirror
 
         try:
-            if read:
+            if read or not self._has_turn:  # whoever had the turn may have logged a later call
                 self._state.apply_all(self._reader.read())
             if not self._has_turn:  # two followers at once would each create the same runs
                 self._stack.enter_context(Lease(self._folder / ".tracking"))
                 self._has_turn = True
-            self._mirror = self._mirror or Mirror(self._folder, self._state, self._uri)
+            if self._mirror is None:
+                self._mirror = Mirror(self._folder, self._state, self._uri)
+                if self._mirror.notice:
+                    self._say(notice=self._mirror.notice)
             self._mirror.sync(abandoned, lambda left: self._say(left=left))
         except Exception as error:
             self._mirror = None

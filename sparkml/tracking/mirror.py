@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Callable
+import uuid
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -20,11 +21,12 @@ from sparkml.search.state import SearchState, TrialState, read_log
 from sparkml.storage import Location
 from sparkml.tracking import runs, store
 from sparkml.tracking.packaging import packaged
-from sparkml.tracking.runs import REVISION_TAG, SEARCH_TAG, TRIAL_TAG, Run
+from sparkml.tracking.runs import REVISION_TAG, SEARCH_TAG, TRIAL_TAG, TURN_TAG, Run
 
 DEFAULT_EXPERIMENT = "sparkml"
 _PARENT = "parent"
-_MODEL_TAG = "sparkml.model_of"
+_PASSING_TAGS = ("best.", "sparkml.error", "sparkml.before_change", "sparkml.changes", "mlflow.runColor")
+_MODEL_TAG, _FOLDER_TAG = "sparkml.model_of", "sparkml.folder"
 
 
 @dataclass
@@ -69,20 +71,47 @@ class Mirror:
         self._known: dict[str, _Known] = {}
         self._settled: dict[int, int] = {}  # the revision of each ended trial that is wholly in MLflow
         self._linked = False
-        page = None
+        self.notice: str | None = None  # why the search gets a new parent run, where the user should know
+        family = list(self._runs_of_all_copies())
+        if parent := self._find_parent(family):
+            self._tag = parent.data.tags[SEARCH_TAG]
+        else:  # a random ending tells the new runs from any that the search has had before
+            self._tag = f"{state.id}-{uuid.uuid4().hex[:8]}" if family else state.id
+        for run in (each for each in family if each.data.tags[SEARCH_TAG] == self._tag):
+            self._known[run.data.tags.get(TRIAL_TAG, _PARENT)] = _Known(
+                run.info.run_id,
+                run.info.status,
+                dict(run.data.tags),
+                set(run.data.params),
+                set(run.data.metrics),
+                has_input=bool(run.inputs and run.inputs.dataset_inputs),
+                deleted=run.info.lifecycle_stage != "active",
+            )
+
+    def _runs_of_all_copies(self) -> Iterator[Any]:
+        """Deleted runs are included."""
+        query, page = f"tags.`{SEARCH_TAG}` LIKE '{self._state.id}%'", None
         while page is None or page.token:
-            query = f"tags.`{SEARCH_TAG}` = '{state.id}'"
             page = self._client.search_runs([self._experiment], query, ViewType.ALL, page_token=page and page.token)
-            for run in page:
-                self._known[run.data.tags.get(TRIAL_TAG, _PARENT)] = _Known(
-                    run.info.run_id,
-                    run.info.status,
-                    dict(run.data.tags),
-                    set(run.data.params),
-                    set(run.data.metrics),
-                    has_input=bool(run.inputs and run.inputs.dataset_inputs),
-                    deleted=run.info.lifecycle_stage != "active",
-                )
+            yield from page
+
+    def _find_parent(self, family: list[Any]) -> Any:
+        """The parent run of this very folder, or None. Each copy of a search has runs of its own."""
+        link = store.read_link(self._folder, self._state.id)
+        has_link = (self._folder / store.LINK).exists()
+        for run in (each for each in family if TRIAL_TAG not in each.data.tags):
+            tags, is_linked = run.data.tags, run.info.run_id == link.get("run_id")
+            # A run of the first release names no folder. Without a link, nothing speaks against its being this one's.
+            is_here = tags.get(_FOLDER_TAG, None if has_link and not link else str(self._folder)) == str(self._folder)
+            # A copy on another machine may have added calls that this journal does not have.
+            is_in_step = tags[TURN_TAG] in self._state.turns if TURN_TAG in tags else not self._state.was_salvaged
+            if not ((is_linked or is_here) and is_in_step):
+                continue
+            if run.info.lifecycle_stage == "active":
+                self.notice = None
+                return run
+            self.notice = f"The search's MLflow run {run.info.run_id} was deleted, so it is logged to a new one."
+        return None
 
     def _find_experiment(self) -> str:
         link = store.read_link(self._folder, self._state.id)
@@ -102,9 +131,15 @@ class Mirror:
         """`progress` is told how many trials are left."""
         state = self._state
         parent = runs.parent_run(state, abandoned)
-        known = self._ensure(_PARENT, parent, {})
+        identity = {_FOLDER_TAG: str(self._folder), **({TURN_TAG: state.turns[-1]} if state.turns else {})}
+        known = self._ensure(_PARENT, parent, identity)
         if not self._linked:
+            for key, text in identity.items():
+                if known.tags.get(key) != text:
+                    self._client.set_tag(known.id, key, text)
+            store.require_free_link(self._folder)
             link = {"search": state.id, "run_id": known.id, "experiment_id": self._experiment}
+            link |= {"folder": str(self._folder), "tag": self._tag}
             (self._folder / store.LINK).write_json({**link, "tracking_uri": without_secrets(self._uri)}, indent=1)
             self._linked = True
         behind = [
@@ -132,7 +167,7 @@ class Mirror:
     def _ensure(self, key: str, run: Run, identity: dict[str, str]) -> _Known:
         if key not in self._known:
             tags = {
-                SEARCH_TAG: self._state.id,
+                SEARCH_TAG: self._tag,
                 "mlflow.source.name": "sparkml tune",
                 "mlflow.source.type": "JOB",
                 **identity,
@@ -154,11 +189,7 @@ class Mirror:
             known.has_input = True
         if run.status != "RUNNING":
             log_files()
-        for stale in [
-            key
-            for key in known.tags
-            if key.startswith(("best.", "sparkml.error", "mlflow.runColor")) and key not in run.tags
-        ]:
+        for stale in [key for key in known.tags if key.startswith(_PASSING_TAGS) and key not in run.tags]:
             client.delete_tag(known.id, stale)
             del known.tags[stale]
 

@@ -60,9 +60,11 @@ def _run_ids(client: Any, place: RunPlace) -> list[str]:
         created = client.create_run(named_experiment(client, place.uri, None), run_name=place.name)
         client.set_terminated(created.info.run_id)
         return [created.info.run_id]
+    parent = client.get_run(place.run_id)
+    if parent.info.lifecycle_stage != "active":
+        raise SparkMLError(f"the run {place.run_id} is deleted. Restore it, or run sparkml sync on its search.")
     if place.trial is None:
         return [place.run_id]
-    parent = client.get_run(place.run_id)
     query = f"tags.mlflow.parentRunId = '{place.run_id}' and tags.`{runs.TRIAL_TAG}` = '{place.trial}'"
     if not (found := client.search_runs([parent.info.experiment_id], query)):
         raise SparkMLError("the trial has no run yet. Run sparkml sync on its search.")

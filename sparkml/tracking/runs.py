@@ -6,6 +6,7 @@ import hashlib
 import json
 import math
 import re
+import zlib
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
@@ -16,6 +17,7 @@ from sparkml.search.confirmation import confirmation_of
 from sparkml.search.state import SearchState, TrialState, trial_name
 
 SEARCH_TAG, TRIAL_TAG, REVISION_TAG = "sparkml.search", "sparkml.trial", "sparkml.revision"
+TURN_TAG = "sparkml.turn"  # of a parent run: the latest call that has logged to it
 LONGEST_PARAM = 6000
 _LONGEST_TAG = 5000
 
@@ -76,6 +78,7 @@ def trial_run(search: SearchState, trial: TrialState, abandoned: bool) -> Run:
     ]
     if trial.is_usable and trial.score is not None:
         points.append((f"best_{search.goal.metric}", trial.best_epoch or trial.epochs, trial.score, ended))
+    changes = "; ".join(change.summary for change in trial.changes)
     tags = {
         "sparkml.state": state,
         "sparkml.error": trial.error,
@@ -84,6 +87,7 @@ def trial_run(search: SearchState, trial: TrialState, abandoned: bool) -> Run:
         "sparkml.rerun_of": None if trial.repeats is None else trial_name(trial.repeats),
         "sparkml.donors": ", ".join(f"{trial_name(each['donor'])} at {each['epoch']}" for each in trial.adoptions)
         or None,
+        "sparkml.before_change": changes or None,
         "sparkml.seed": trial.seed,
         "sparkml.host": trial.place.get("host"),
         "sparkml.gpus": ",".join(trial.place.get("gpus", [])) or None,
@@ -93,7 +97,7 @@ def trial_run(search: SearchState, trial: TrialState, abandoned: bool) -> Run:
     return Run(
         name=trial.name,
         status="RUNNING" if state == "running" else _TRIAL_STATUS.get(state, "KILLED"),
-        revision=f"{trial.revision} {state}",
+        revision=f"{trial.revision} {state}" + (f" {zlib.crc32(changes.encode(errors='replace'))}" if changes else ""),
         started=trial.started or search.updated,
         ended=ended,
         params=_texts({name: as_text(value) for name, value in params.items()}, LONGEST_PARAM),
@@ -107,7 +111,8 @@ def parent_run(search: SearchState, abandoned: bool) -> Run:
     settings, ranked = search.settings, search.ranked()
     outcome = search.outcome or ("interrupted" if abandoned else "running")
     tags: dict[str, Any] = {"sparkml.state": outcome, "sparkml.error": search.reason}
-    tags |= {f"sparkml.{key}": settings[key] for key in ("trials", "epochs", "sampler", "scheduler")}
+    tags |= {f"sparkml.{key}": settings[key] for key in ("metric", "mode", "trials", "epochs", "sampler", "scheduler")}
+    tags["sparkml.changes"] = leaderboard.changes_line(search) or None
     tags |= {
         "sparkml.version": settings["source"]["sparkml"],
         "mlflow.source.git.commit": settings["source"].get("commit"),

@@ -4,19 +4,44 @@ from __future__ import annotations
 
 import os
 import sys
+from contextlib import suppress
+from functools import cache
 from typing import Any
+from urllib.parse import unquote
 
-from sparkml.errors import UsageError
+from sparkml.errors import SparkMLError, UsageError
 from sparkml.redaction import HIDDEN
-from sparkml.storage import Location
+from sparkml.search import journal
+from sparkml.storage import Local, Location
 
 LINK = "mlflow.json"
 _SQLITE = "sqlite:///"
 NONE = "none"  # as a tracking URI: log nothing
 
 
+@cache
+def _paths_are_quoted() -> bool:
+    """Whether `%20` in a database's path means a space, as it does from SQLAlchemy 2.1 on."""
+    from importlib.metadata import version
+
+    return tuple(map(int, version("sqlalchemy").split(".")[:2])) >= (2, 1)
+
+
 def sqlite_path(uri: str) -> str | None:
-    return uri.removeprefix(_SQLITE).partition("?")[0] if uri.startswith(_SQLITE) else None
+    """The file that MLflow opens for a URI, or None if the store is not SQLite."""
+    if not uri.startswith(_SQLITE):
+        return None
+    path = uri.removeprefix(_SQLITE).partition("?")[0]
+    return unquote(path) if _paths_are_quoted() else path
+
+
+def _sqlite_uri(path: str) -> str:
+    """Only the two characters that have a meaning in a URI are quoted, so that other paths read as they are."""
+    if _paths_are_quoted():
+        return _SQLITE + path.replace("%", "%25").replace("?", "%3F")
+    if "?" in path:
+        raise UsageError(f"SQLAlchemy 2.0 cannot open {path}, which has a `?`. Upgrade it, or pass tracking_uri.")
+    return _SQLITE + path
 
 
 def check_uri(uri: str) -> str:
@@ -26,7 +51,8 @@ def check_uri(uri: str) -> str:
     if (path := sqlite_path(uri)) is not None:
         if path in ("", ":memory:"):
             raise UsageError(f"The MLflow store {uri} would not outlive the search. Use sqlite:///mlflow.db.")
-        return uri.replace(_SQLITE + path, _SQLITE + os.path.abspath(os.path.expanduser(path)))
+        _, mark, query = uri.partition("?")
+        return _sqlite_uri(os.path.abspath(os.path.expanduser(path))) + mark + query
     is_folder = uri.startswith("file:") or not ("://" in uri or uri.startswith("databricks"))
     if is_folder and os.environ.get("MLFLOW_ALLOW_FILE_STORE", "").lower() not in ("true", "1"):
         raise UsageError(
@@ -50,9 +76,56 @@ def choose_uri(given: str | None, used_before: str | None = None) -> str:
     return check_uri(f"{_SQLITE}mlflow.db")
 
 
-def read_link(folder: Location, search_id: str) -> dict[str, Any]:
+def _stored_link(folder: Location) -> dict[str, Any]:
+    """The content of a folder's link. It is empty if there is none, or if the file is something else."""
     try:
         link = (folder / LINK).read_json()
-    except (FileNotFoundError, ValueError):
+    except (FileNotFoundError, NotADirectoryError, IsADirectoryError, ValueError):
         return {}
-    return link if link.get("search") == search_id else {}
+    return link if isinstance(link, dict) and link.keys() >= {"search", "run_id", "tracking_uri"} else {}
+
+
+def read_link(folder: Location, search_id: str) -> dict[str, Any]:
+    """The search's link to its MLflow run. It is empty if there is none, or if it came along in a copy."""
+    link = _stored_link(folder)
+    return link if link.get("search") == search_id and not _is_copy(folder, link) else {}
+
+
+def _is_copy(folder: Location, link: dict[str, Any]) -> bool:
+    """Whether the link was written for another folder that may still use it. A search that was moved keeps its run."""
+    home = link.get("folder") or _first_release_home(folder)
+    if home == str(folder):
+        return False
+    if "://" in home:  # looking there might take credentials, or a long wait
+        return True
+    try:
+        is_same = isinstance(folder, Local) and os.path.samefile(home, folder.path)
+        return not is_same and _stored_link(Local(home)).get("run_id") == link["run_id"]
+    except FileNotFoundError:
+        return False
+    except OSError:
+        return True
+
+
+def _first_release_home(folder: Location) -> str:
+    """The first release did not note a search's folder. Its journal has the folder's name, which finds a sibling."""
+    with suppress(OSError, KeyError):
+        for record in journal.sound_records(folder / journal.FOLDER / journal.file_name(0)):
+            if record["type"] == "opened" and isinstance(folder, Local):
+                return str(folder.parent / record["settings"]["name"])
+    return str(folder)
+
+
+def require_free_link(folder: Location) -> None:
+    """Refuses if writing the link would replace a file that is no link."""
+    if (folder / LINK).exists() and not _stored_link(folder):
+        raise SparkMLError(
+            f"{folder / LINK} is damaged, or was not written by sparkml, so it is not replaced. Move it away, and "
+            "sparkml writes a new one."
+        )
+
+
+def remove_link(folder: Location) -> None:
+    """Deletes a folder's link. The runs in MLflow stay."""
+    if _stored_link(folder):
+        (folder / LINK).delete_file()

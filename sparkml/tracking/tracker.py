@@ -68,7 +68,9 @@ class Tracker:
         for line in self._process.stdout:
             report, self._heard = json.loads(line), time.monotonic()
             self._left = report.get("left", self._left)
-            if "synced" in report:
+            if "notice" in report:
+                log.warning(report["notice"])
+            elif "synced" in report:
                 if self._warned:
                     log.info("MLflow is back, and has caught up.")
                 self._error, self._warned = None, False

@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 import warnings
 from collections.abc import Callable
-from functools import cached_property
+from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +21,7 @@ from sparkml.training.feed import Feed, call_input_fn
 from sparkml.training.keras_callback import TrialCallback
 from sparkml.training.keras_mirrored import Mirrored
 from sparkml.training.recipe import Recipe
+from sparkml.training.scale import scale_of_model
 from sparkml.training.trial import Trial, scalars
 
 # Python's part in each call is a fifth of a small model's step. More steps at once would only delay a halt.
@@ -96,6 +97,7 @@ class KerasLoop:
             self.model.steps_per_execution = recipe.steps_per_execution or _STEPS_PER_EXECUTION
         if trial.rank:  # the first worker's weights go to all, but each draws its own order and dropout
             keras.utils.set_random_seed(trial.seed + trial._epoch + 100_000 * trial.rank)
+        self._scale_of = cache(partial(scale_of_model, self.model, trial.data.shape))
         self._feed = Feed(trial, recipe, strategy.num_replicas_in_sync)
         self._mirrored = Mirrored(self.model, strategy, self._feed) if strategy.num_replicas_in_sync > 1 else None
 
@@ -168,7 +170,7 @@ class KerasLoop:
         if (metric := self._trial._goal.metric) not in outputs.F1_METRICS or metric in known:
             return {}
         pairs = ((self._predict(batch), batch[1]) for batch in self._validation)
-        counts: np.ndarray = outputs.f1_counts(pairs, self._data.label_kind, len(self._data.classes))
+        counts: np.ndarray = outputs.f1_counts(pairs, self._data.label_kind, len(self._data.classes), self._scale_of)
         return outputs.f1_scores(self._mirrored.summed(counts) if self._mirrored else counts)
 
     def score(self, checkpoint: Path) -> dict[str, float]:

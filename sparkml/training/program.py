@@ -24,9 +24,9 @@ from sparkml.redaction import without_secrets
 from sparkml.search.state import Goal, stored_metrics
 from sparkml.storage import Location, StorageError
 from sparkml.training import frameworks, saved
-from sparkml.training.preload import Preload
+from sparkml.training.preload import Preload, Snapshot, ignored_backend
 from sparkml.training.sidecar import Scorer, Sidecar
-from sparkml.training.trial import Ended, StorageFault, Trial, as_metrics
+from sparkml.training.trial import DamagedCheckpoint, Ended, StorageFault, Trial, as_metrics
 
 _OURS = str(Path(__file__).parents[1]) + os.sep
 
@@ -40,10 +40,11 @@ class TrialProgram:
     data: Dataset | None
 
     def warm(self, hints: Preload | None) -> None:
+        self.trainer = self.trainer.fetched()  # once, for all the trials that this template forks
         (hints or self.preload).apply(required=hints is None)
 
     def run(self, order: dict[str, Any], slot: Any, folder: Path) -> None:
-        before = Preload.snapshot()
+        before = loaded = Snapshot()
         trial = None
         try:
             sidecar = (
@@ -56,17 +57,20 @@ class TrialProgram:
             if sidecar and trial.checkpoint and not order["is_scored"]:
                 sidecar.submit(trial, order["after_epoch"], trial.checkpoint)
             with self.trainer.opened() as trainer:
+                loaded = Snapshot()
                 slot.send({"type": "loaded"})
                 result = train(trainer, trial)
+            if warning := ignored_backend():
+                trial._warn(warning)
             if trial.rank:  # TensorFlow takes a worker that leaves before the first one for lost, and aborts the rest
                 trial._await(lambda: False)
-        except frameworks.GpuUnseen as error:
+        except (frameworks.GpuUnseen, DamagedCheckpoint) as error:
             result = {"state": "blocked", "error": str(error), "errno": None}
         except StorageFault as fault:
             result = {"state": "blocked", "error": str(fault), "errno": fault.args[0].errno or errno.EIO}
         except BaseException as error:
             result = _failure(error, trial)
-        slot.send({"type": "hints", "hints": Preload.since(before)})
+        slot.send({"type": "hints", "hints": self.preload.learnt(before, loaded)})
         slot.send({"type": "ended", "usage": peak_memory(os.getpid()), **result})
 
     def _start_sidecar(self, order: dict[str, Any], folder: Path) -> Sidecar:

@@ -38,6 +38,7 @@ def write_card(folder: Path, kind: str, trial: Trial) -> None:
         manifest = data._manifest
         card |= {name: getattr(manifest, name) for name in ("classes", "label_kind", "shape", "resize", "encoding")}
         card |= {"transform": manifest.request["options"]["transform"], "takes_images": trial._takes_stored_images}
+        card["dataset"] = {"path": data.path, "fingerprint": manifest.fingerprint}
         if TRANSFORM in manifest.files and not (folder / TRANSFORM).exists():
             (folder / TRANSFORM).write_bytes((data._folder / TRANSFORM).read())
     (folder / CARD).write_text(json.dumps(card, indent=1))

@@ -7,13 +7,14 @@ import os
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from sparkml.errors import SparkMLError
+from sparkml.search import stored as storing
 from sparkml.search.state import Goal, stored_metrics
-from sparkml.storage import Local, Location
+from sparkml.storage import Local, Location, NotAFile
 
 if TYPE_CHECKING:
     from sparkml.dataset.dataset import Dataset
@@ -28,6 +29,10 @@ class Ended(BaseException):
 
 class StorageFault(BaseException):
     """The search's folder cannot be written. That is not the trial's fault, and stops the search."""
+
+
+class DamagedCheckpoint(BaseException):
+    """The checkpoint to go on from is not what was stored. That is not the trial's fault, and stops the search."""
 
 
 def as_metrics(given: Mapping[Any, Any]) -> dict[str, float]:
@@ -52,6 +57,22 @@ def scalars(given: Mapping[str, Any], prefix: str = "") -> dict[str, float]:
         for name, each in arrays.items()
         if each.size == 1 and each.dtype.kind in "biuf"
     }
+
+
+@contextmanager
+def _as_storage_fault() -> Iterator[None]:
+    try:
+        yield
+    except (FileNotFoundError, NotAFile):  # of the trial's own files
+        raise
+    except OSError as error:
+        raise StorageFault(error) from error
+
+
+def _require_sound(search: Location, path: str, copy: Path) -> None:
+    fault = storing.fault_in_copy(search, path, copy) if any(copy.glob("*")) else f"{search / path} is missing."
+    if fault:
+        raise DamagedCheckpoint(f"A trial cannot go on: {fault} {storing.WAY_ON}")
 
 
 class Trial:
@@ -84,7 +105,9 @@ class Trial:
         if order["checkpoint"]:
             self.checkpoint = scratch / "checkpoint"
             self.checkpoint.mkdir()
-            (search / order["checkpoint"]).copy_to(Local(str(self.checkpoint)))
+            with suppress(FileNotFoundError):  # the check below names what is missing
+                (search / order["checkpoint"]).copy_to(Local(str(self.checkpoint)))
+            _require_sound(search, order["checkpoint"], self.checkpoint)
 
         self._order, self._slot, self._search, self._scratch, self._goal = order, slot, search, scratch, goal
         self._epoch: int = order["after_epoch"]  # the latest that has begun
@@ -95,7 +118,6 @@ class Trial:
         self._best_loss: float | None = order["best_loss"]
         self._best_checkpoint: str | None = order["best_checkpoint"]
         self._model: str | None = None
-        self._reports = 0
         self._checks_metric = True
         self._takes_stored_images = True  # False where the user's own input function has changed them
         self._pace: dict[str, float] = {}
@@ -141,9 +163,8 @@ class Trial:
                 self._epoch += 1
             if self.rank:
                 return
-            self._reports += 1
             with self._shield():
-                stored = self._store(checkpoint, f"checkpoints/{self._label()}") if checkpoint is not None else None
+                stored = self._store_checkpoint(checkpoint, self._epoch) if checkpoint is not None else None
                 self._latest_checkpoint = stored or self._latest_checkpoint
                 loss = self._goal.loss(values)
                 if stored and (self._best_loss is None or (loss is not None and loss < self._best_loss)):
@@ -170,7 +191,7 @@ class Trial:
         """From the sidecar's thread. The driver may have deleted that checkpoint, so a best one is stored anew."""
         loss, stored = self._goal.loss(metrics), None
         if loss is not None and (self._best_loss is None or loss < self._best_loss):
-            stored = self._store(checkpoint, f"checkpoints/epoch-{epoch}-attempt-{self._order['attempt']}-scored")
+            stored = self._store_checkpoint(checkpoint, epoch)
         with self._lock:
             if stored:
                 self._best_loss, self._best_checkpoint = loss, stored
@@ -190,40 +211,36 @@ class Trial:
             if starved > max(_STARVED_SECONDS, _STARVED_SHARE * trained):
                 self._warn("It spends much of its time waiting for input. To see why, run sparkml profile.")
 
-    def _label(self) -> str:
-        return f"epoch-{self._epoch}-attempt-{self._order['attempt']}-{self._reports}"
-
-    def _store(self, source: str | os.PathLike[str], name: str) -> str:
+    def _store_checkpoint(self, source: str | os.PathLike[str], epoch: int) -> str:
         path = Path(source).absolute()
         if not path.exists():
             raise SparkMLError(f"The checkpoint {path} does not exist. Write it before you report it.")
-        stored = f"{self._order['folder']}/{name}"
-        target = self._search / stored
-        try:
-            if path.is_dir() and not any(path.iterdir()):
-                (target / ".empty").write(b"")  # object stores have no empty folders
-            Local(str(path)).copy_to(target if path.is_dir() else target / path.name)
-        except FileNotFoundError:
-            raise
-        except OSError as error:
-            raise StorageFault(error) from error
+        stored = storing.new_checkpoint_path(self._order["folder"], epoch, self._order["attempt"])
+        with _as_storage_fault():
+            storing.store_checkpoint(path, self._search, stored)
         return stored
 
     def _keep_model(self, folder: Path) -> None:
-        with self._shield():
-            (self._search / self._order["folder"] / "model").delete()  # a lost attempt may have left half of one
-            self._model = self._store(folder, "model")
+        replaces = self._order["replaces_version_1"]
+        with self._shield(), _as_storage_fault():
+            self._model = storing.store_model(folder, self._search, self._order["folder"], replaces_version_1=replaces)
 
     def _fetch_best(self) -> Path | None:
         """The checkpoint of the best epoch so far, this attempt's or an earlier one's. Not to be written to."""
         if self._sidecar:
             self._sidecar.finish()
-        return (self._search / self._best_checkpoint).fetch(self._scratch / "best") if self._best_checkpoint else None
+        if not self._best_checkpoint:
+            return None
+        copy = (self._search / self._best_checkpoint).fetch(self._scratch / "best")
+        if self._best_checkpoint == self._order["best_checkpoint"]:  # it has lain in storage since an earlier attempt
+            _require_sound(self._search, self._best_checkpoint, copy)
+        return copy
 
     def _require_metric(self, metrics: Mapping[str, float]) -> None:
         """For trainers that report the same names every epoch, and so know after one that the metric is wrong."""
         if self._checks_metric and self._validates and not self.rank and self._goal.metric not in metrics:
             self.report(metrics)
+            self._cut_short = True
             raise Ended
 
     def _diverge(self, what: str) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import random
+import sys
 from collections.abc import Callable
 from itertools import islice
 
@@ -27,7 +28,8 @@ def planned_trials(state: SearchState, options: TuneOptions) -> int:
     """`trials`, or fewer where a grid will be used up first."""
     if options.sampler != "grid":
         return options.trials
-    points = {*map(canonical, options.start_points), *map(canonical, islice(options.space.grid(), options.trials))}
+    most = min(options.trials, sys.maxsize)
+    points = {*map(canonical, options.start_points), *map(canonical, islice(options.space.grid(), most))}
     new = points - {canonical(trial.params_at(0)) for trial in state.trials}
     return min(options.trials, len(state.trials) + len(new))
 

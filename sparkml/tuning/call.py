@@ -17,27 +17,33 @@ from sparkml.cluster.pool import Pool
 from sparkml.cluster.session import Job, Session, will_start_local
 from sparkml.cluster.slot import SlotSpec, run_slot
 from sparkml.dataset.dataset import Dataset, as_dataset
+from sparkml.dataset.watch import DatasetWatch
 from sparkml.errors import SparkMLError, UsageError
 from sparkml.messages import log, plural, quietly
 from sparkml.redaction import without_secrets
 from sparkml.reports import leaderboard, search_page
 from sparkml.reports.progress import Display, duration
 from sparkml.search import journal as journals
-from sparkml.search.journal import Journal, JournalReader
+from sparkml.search.journal import FORMAT_VERSION, Journal
 from sparkml.search.space import constant
-from sparkml.search.state import FORMAT_VERSION, Goal, SearchState
-from sparkml.storage import locate, require_vacant, stopping_plainly
+from sparkml.search.state import Goal, SearchState
+from sparkml.storage import locate
+from sparkml.storage.causes import stopping_plainly
+from sparkml.storage.ledger import require_folder
 from sparkml.tracking import provenance, store
 from sparkml.tracking.tracker import Tracker
 from sparkml.training.preload import Preload
 from sparkml.training.program import TrialProgram
 from sparkml.training.recipe import DEFAULT_BATCH_SIZE, Recipe
+from sparkml.tuning import folder as folders
 from sparkml.tuning import resume as resuming
 from sparkml.tuning.agenda import planned_trials, work_left
 from sparkml.tuning.driver import Driver
 from sparkml.tuning.options import TuneOptions, needs_data
 from sparkml.tuning.result import SearchResult
 from sparkml.tuning.triage import why_no_result
+
+_WAY_ON = "Run the same command again to resume."
 
 
 def _require_fitting(data: Dataset, options: TuneOptions) -> None:
@@ -68,7 +74,8 @@ class SearchCall:
             if self._data is None:
                 raise UsageError(f"{type(options.trainer).__name__} needs a dataset. Pass one as data.", ("data",))
             _require_fitting(self._data, options)
-        require_vacant(self.folder, {journals.FOLDER}, "a search")
+        with stopping_plainly(self.folder, _WAY_ON):
+            require_folder(self.folder, "a search", is_ours=journals.has_journal(self.folder))
         self._parcel = pack(options.trainer, "The trainer")
         if will_start_local(self.spark):
             require_workstation_gpus(options.gpus)
@@ -78,7 +85,7 @@ class SearchCall:
         self.opened, self.interrupt = threading.Event(), threading.Event()  # for other threads
 
     def run(self) -> SearchResult:
-        with stopping_plainly(self.folder, "Run the same command again to resume."):
+        with stopping_plainly(self.folder, _WAY_ON):
             return self._run()
 
     @contextmanager
@@ -95,21 +102,23 @@ class SearchCall:
     def _run(self) -> SearchResult:
         with closing(Tracker(early=self._options.tracking_uri != store.NONE)) as tracker, self._lease:
             state, settings, tracking_uri = self._read_folder()
-            retries = resuming.trials_to_retry(state, settings) if self._options.retry_failed else []
-            longer = resuming.trials_to_extend(state, settings)
-            unfinished = len(retries) + len(longer) + work_left(state, self._options)
-            cluster = None
-            if unfinished:
+            is_new = not state.settings
+            journal = self._plan(state, settings)
+            cluster, watch = None, None
+            if unfinished := work_left(state, self._options):
+                watch = DatasetWatch(self._data._folder, self._data._manifest) if self._data else None
                 cluster = self._find_room(unfinished)
-            journal = self._open_journal(state, settings | {"trials": planned_trials(state, self._options)})
-            state.apply_all(journal.add("retried", trial=trial.number) for trial in retries)
-            state.apply_all(journal.add("extended", trial=trial.number) for trial in longer)
+            if is_new:  # only now, when nothing is left that could refuse this call
+                folders.clear(self.folder)
+            else:
+                folders.clear_mailboxes(self.folder, state.turns)
+            journal.flush()
             self.opened.set()
             tracker.follow(self.folder, tracking_uri)
             outcome, reason = "failed", None
             try:
                 if cluster:
-                    self._drive(state, journal, *cluster)
+                    self._drive(state, journal, watch, *cluster)
                 if not state.ranked():
                     raise SparkMLError(why_no_result(state))
                 outcome = "finished"
@@ -133,6 +142,8 @@ class SearchCall:
         log.info(
             f"Done in {duration(seconds)}. The best is trial {best.number}, with {state.goal.metric} {best.score:.5g}."
         )
+        if note := leaderboard.changes_line(state):
+            log.info(note)
         if cluster and (spending := leaderboard.spending_line(state)):
             log.info(spending)
         if result.confirmation:
@@ -147,12 +158,14 @@ class SearchCall:
         return session, layout
 
     def _read_folder(self) -> tuple[SearchState, dict[str, Any], str]:
-        """The search to go on with, or an empty one; this call's settings; and the MLflow store. Changes nothing."""
+        """The search to go on with, or an empty one; this call's settings; and the MLflow store."""
         options, data = self._options, self._data
-        state = SearchState()
-        if not options.overwrite:
-            state.apply_all(JournalReader(self.folder).read())
+        if options.resume == "salvage" and not options.overwrite:
+            folders.salvage(self.folder)
+        state = SearchState() if options.overwrite else folders.read_search(self.folder)
         tracking_uri = store.choose_uri(options.tracking_uri, state.settings.get("tracking_uri"))
+        if tracking_uri != store.NONE:
+            store.require_free_link(self.folder)
         function: Any = getattr(options.trainer, "_function", None)
         built_in = f"({function.__name__})" if getattr(function, "__module__", "").startswith("sparkml.models") else ""
         settings = {
@@ -171,35 +184,50 @@ class SearchCall:
             "data": data and {"path": data.path, "fingerprint": data._manifest.fingerprint, "counts": data.counts},
             "code": self._parcel.code,
             "captured": self._parcel.captured,
+            "incidental": self._parcel.incidental,
+            "values": self._parcel.values,
             "experiment": options.experiment or state.settings.get("experiment"),
             "tracking_uri": without_secrets(tracking_uri),
         }
-        if not (state.settings and resuming.goes_on(state, settings, options.resume == "force", self.folder)):
+        if resuming.has_nothing_to_lose(state):
+            log.info(f"No trial in {self.folder} reported or stored anything, so the search starts again.")
             state = SearchState()
+        elif state.settings:
+            resuming.require_comparable(state, settings, options.resume == "force", self.folder)
         return state, settings, tracking_uri
 
-    def _open_journal(self, state: SearchState, settings: dict[str, Any]) -> Journal:
-        (self.folder / mailbox.FOLDER).delete()
-        if state.settings:
-            journal = Journal(self.folder, state.revision + 1)
+    def _plan(self, state: SearchState, settings: dict[str, Any]) -> Journal:
+        """Adds this call's first records to the state, and to a journal that has yet to write them."""
+        options, before = self._options, state.settings
+        journal = Journal(self.folder, state.length if before else 0)
+        # Where no trial has a score, the same call again is a second try, whatever `retry_failed` says.
+        retries_all = options.retry_failed or resuming.has_no_result(state)
+        longer = resuming.trials_to_extend(state, settings)
+        if before:
             ended = sum(trial.is_final for trial in state.trials)
             log.info(f"Resuming {self.folder}, where {plural(ended, 'trial')} had ended.")
         else:
-            for name in reversed((self.folder / journals.FOLDER).names()):  # so that what is left is always whole
-                (self.folder / journals.FOLDER / name).delete()
-            (self.folder / "trials").delete()
-            journal = Journal(self.folder, 0)
             state.apply(journal.add("search", format_version=FORMAT_VERSION, id=uuid.uuid4().hex))
-        state.apply(journal.add("opened", settings=settings))
-        journal.flush()
+        settings = settings | {"trials": planned_trials(state, options)}
+        state.apply(journal.add("opened", settings=settings, turn=self._lease.generation))
+        for retry in resuming.trials_to_retry(state, before, self.folder) if before and retries_all else ():
+            fields = {"after_epoch": retry.after_epoch, "set_by": list(retry.set_by)}
+            state.apply(journal.add("retried", trial=retry.trial.number, **fields))
+        state.apply_all(journal.add("extended", trial=trial.number) for trial in longer)
+        if before and before["metric"] != options.metric:
+            resuming.check_new_metric(state, bool(work_left(state, options)), self.folder)
+        folders.require_checkpoints(self.folder, [trial for trial in state.everything if not trial.is_final])
         return journal
 
-    def _drive(self, state: SearchState, journal: Journal, session: Session, layout: Layout) -> None:
+    def _drive(
+        self, state: SearchState, journal: Journal, watch: DatasetWatch | None, session: Session, layout: Layout
+    ) -> None:
         options, folder = self._options, self.folder
         log.info(layout.describe())
         preload = Preload.guess(options.trainer, self._parcel)
-        program = TrialProgram(self._parcel, preload, folder, Goal(options.metric, options.mode), self._data)
         box = folder / mailbox.FOLDER / self._lease.generation
+        parcel = self._parcel.sent_through(box)
+        program = TrialProgram(parcel, preload, folder, Goal(options.metric, options.mode), self._data)
         spec = SlotSpec(folder, box, self._lease.path, layout, pickle.dumps(program), options.trial_memory)
 
         def launch(job: int, seat: int) -> Job:
@@ -216,7 +244,7 @@ class SearchCall:
                 show(state)
 
             pool.resize(layout.slots)  # the slots come up while the sampler is being loaded
-            driver = Driver(folder, state, journal, pool, options)
+            driver = Driver(folder, state, journal, pool, options, watch)
             self._slot_seconds = driver.slot_seconds
             try:
                 driver.run(tick)

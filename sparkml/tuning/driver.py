@@ -10,9 +10,11 @@ from typing import Any
 
 from sparkml.cluster.mailbox import Message
 from sparkml.cluster.pool import Pool, Slot
+from sparkml.dataset.watch import DatasetWatch
 from sparkml.errors import SparkMLError
 from sparkml.messages import log
 from sparkml.reports.leaderboard import ending_line
+from sparkml.search import stored
 from sparkml.search.evolution import perturbed
 from sparkml.search.journal import Journal
 from sparkml.search.schedulers import GO_ON, make_scheduler
@@ -47,13 +49,21 @@ def start_order(trial: TrialState, epochs: int) -> Message:
         "best_checkpoint": trial.checkpoints.get(best),
         "is_scored": after in trial.curve(),
         "best_loss": trial.curve().get(best),
+        "replaces_version_1": f"{trial_folder(trial.number)}/{stored.MODEL}" in trial.without_ledger,
     }
 
 
 class Driver:
     def __init__(
-        self, folder: Location, state: SearchState, journal: Journal, pool: Pool, options: TuneOptions
+        self,
+        folder: Location,
+        state: SearchState,
+        journal: Journal,
+        pool: Pool,
+        options: TuneOptions,
+        dataset: DatasetWatch | None = None,
     ) -> None:
+        self._dataset = dataset
         self._state, self._journal, self._pool, self._options = state, journal, pool, options
         self._deadline = time.monotonic() + (options.timeout or math.inf)
         self._agenda = Agenda(state, options, self._record)
@@ -82,6 +92,8 @@ class Driver:
                 self._count_time()
                 for slot, event in self._pool.poll():
                     getattr(self, f"_on_{event['type']}")(slot, event)
+                if self._dataset and self._running:
+                    self._dataset.look_when_due()
                 if time.monotonic() > self._deadline:
                     self._time_out()
                 self._assign()
@@ -236,6 +248,8 @@ class Driver:
     _on_lost = _on_ended
 
     def _after_ending(self, trial: TrialState, slot: Slot, event: Message) -> None:
+        if self._dataset and event["state"] not in USABLE_STATES:
+            self._dataset.look(f"{event.get('error')} {event.get('traceback')}")
         if event["state"] == "blocked":  # the trial is not at fault, and goes on when the search is resumed
             if event["errno"] is None:
                 raise SparkMLError(event["error"])
@@ -248,7 +262,8 @@ class Driver:
             return
         returned = event.get("returned", {})
         if event["state"] in USABLE_STATES and trial.loss is None and trial.goal.metric not in returned:
-            missing = {"state": "failed", "error": missing_metric(trial, returned), "cause": MISSING_METRIC}
+            missing: Message = {"state": "failed", "error": missing_metric(trial, returned), "cause": MISSING_METRIC}
+            missing["lacks_only_the_metric"] = event["state"] == "complete"
             event |= self._cut_off.get(trial, missing)
         self._end(trial, event)
         if trial.is_usable:
@@ -270,9 +285,8 @@ class Driver:
             self._agenda.waiting.append(trial)
 
     def _end(self, trial: TrialState, event: Message) -> None:
-        kept = {
-            key: event[key] for key in ("state", "error", "traceback", "returned", "model", "usage") if event.get(key)
-        }
+        keys = ("state", "error", "traceback", "returned", "model", "usage", "lacks_only_the_metric")
+        kept = {key: event[key] for key in keys if event.get(key)}
         self._record("ended", trial.number, **kept)
         self._retention.note(trial)
         log.info(ending_line(trial, self._options.space.varying))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Sequence
+from collections.abc import Collection
 from typing import Any, Literal
 
 from pydantic import Field, ValidationInfo, field_validator
@@ -19,9 +19,11 @@ from sparkml.training import recipe
 from sparkml.training.estimator_trainer import EstimatorTrainer
 from sparkml.training.keras_trainer import KerasTrainer
 
+_MOST_START_WORK = 2_000_000  # start points times the values in the space
 
-def _one_of(what: str, given: Any, names: Sequence[str]) -> str:
-    if given not in names:
+
+def _one_of(what: str, given: Any, names: Collection[str]) -> str:
+    if not isinstance(given, str) or given not in names:
         raise UsageError(f"There is no {what} {given!r}. {did_you_mean(given, names)}")
     return given
 
@@ -50,7 +52,7 @@ class TuneOptions(Options):
     validation_gpus: float = Field(0, ge=0, le=0.5)
     trial_timeout: Duration | None = None
     trial_memory: int | None = None
-    resume: Literal["auto", "force"] = "auto"
+    resume: Literal["auto", "force", "salvage"] = "auto"
     overwrite: bool = False
     experiment: str | None = Field(None, min_length=1, max_length=250)
     tracking_uri: str | None = None
@@ -79,6 +81,8 @@ class TuneOptions(Options):
     def _read_space(cls, space: Any, info: ValidationInfo) -> Space:
         if space is None:
             space = getattr(getattr(info.data.get("trainer"), "_function", None), "space", None)
+        if space is None and "trainer" not in info.data:  # whether one is needed depends on the trainer, which is bad
+            space = {}
         if space is None:
             raise UsageError("The option 'space' is required. Only the models in sparkml.models have a default one.")
         space = space if isinstance(space, Space) else Space(space)
@@ -113,8 +117,10 @@ class TuneOptions(Options):
     @field_validator("start_points")
     @classmethod
     def _complete_points(cls, points: list[dict[str, Any]], info: ValidationInfo) -> list[dict[str, Any]]:
-        if "space" not in info.data:
+        if not info.data.keys() >= {"trainer", "space"}:
             return points
+        if len(points) * info.data["space"].size > _MOST_START_WORK:
+            raise UsageError(f"{len(points):,} start_points are too many for a space of this size. Give fewer.")
         try:
             return [
                 info.data["space"].completed(each, f"{info.data.get('seed')}:start:{at}")
@@ -127,7 +133,9 @@ class TuneOptions(Options):
     @classmethod
     def _check_perturb(cls, names: list[str] | None, info: ValidationInfo) -> list[str] | None:
         space = info.data.get("space")
-        if info.data.get("scheduler") != "pbt" or space is None:
+        if not info.data.keys() >= {"trainer", "space", "scheduler"}:  # that error comes first
+            return None
+        if info.data["scheduler"] != "pbt" or space is None:
             if names:
                 raise UsageError('perturb is for scheduler="pbt" alone.')
             return None
@@ -138,7 +146,8 @@ class TuneOptions(Options):
                 'scheduler="pbt" changes uniform and loguniform params, and the space has none. Add one, or name '
                 "the params that may change during training, as in perturb=['lr']."
             )
-        return [_one_of("varying param", name, space.varying) for name in names]
+        varying = dict.fromkeys(space.varying)
+        return [_one_of("varying param", name, varying) for name in names]
 
     @field_validator("confirm")
     @classmethod

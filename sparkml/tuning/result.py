@@ -9,7 +9,10 @@ from typing import TYPE_CHECKING, Any
 
 from sparkml import pages
 from sparkml.errors import SparkMLError
+from sparkml.messages import log
 from sparkml.reports import search_page
+from sparkml.search import stored as storing
+from sparkml.search.changes import Subject
 from sparkml.search.confirmation import Confirmation, confirmation_of
 from sparkml.search.state import SearchState, TrialState, read_log
 from sparkml.storage import Location, PathLike, locate
@@ -30,15 +33,19 @@ class TrialResult:
         score: Its best finite value of the search's metric, or None.
         metrics: All the metrics of its best epoch.
         seed: What its libraries were seeded with.
+        before_change: Whether it trained before the search's trainer, dataset, space or metric was changed. Its score
+            may then not be comparable with those of later trials.
         adoptions: Under population based training, the `epoch`, the `donor` and the new `params` of each time that it
             went on from another trial's checkpoint.
     """
 
-    def __init__(self, folder: Location, trial: TrialState, search_id: str) -> None:
-        self._folder, self._trial, self._search_id = folder, trial, search_id
+    def __init__(self, folder: Location, trial: TrialState, search: SearchState) -> None:
+        self._folder, self._trial, self._search_id = folder, trial, search.id
+        self._data = search.calls[max(trial.calls, default=-1)]["data"]  # what it was last trained on
         self.number, self.state, self.error, self.score = trial.number, trial.state, trial.error, trial.score
         self.params, self.metrics = copy.deepcopy(trial.params), trial.metrics
         self.seed = trial.seed
+        self.before_change = bool(trial.changes)
         self.adoptions = [
             {key: copy.deepcopy(each[key]) for key in ("epoch", "donor", "params")} for each in trial.adoptions
         ]
@@ -48,7 +55,7 @@ class TrialResult:
 
     @property
     def checkpoint(self) -> str | None:
-        """The folder of its best epoch's checkpoint. Only the best three trials keep theirs."""
+        """The folder of its best epoch's checkpoint. docs/failures.md says which trials keep theirs."""
         stored = self._trial.checkpoints.get(self._trial.best_checkpoint_epoch() or 0)
         return str(self._folder / stored) if stored and (self._folder / stored).exists() else None
 
@@ -70,11 +77,19 @@ class TrialResult:
 
     def _model_folder(self) -> Location:
         stored = self._trial.model or self._trial.checkpoints.get(self._trial.best_checkpoint_epoch() or 0)
+        if stored and (self._trial.model or self.checkpoint):
+            for fault in storing.faults(self._folder, stored, read=True):
+                raise SparkMLError(f"The model of {self._trial.name} is damaged: {fault} Restore it from a copy.")
         if not stored or not (self._folder / stored / saved.CARD).exists():
             own = f" Its own checkpoint is in {self.checkpoint}." if self.checkpoint else ""
             raise SparkMLError(
                 f"{self._trial.name} saved no model. KerasTrainer, EstimatorTrainer and trial.callback() save one "
                 f"when a trial ends well; its log says if that failed.{own}"
+            )
+        if any(change.subject is Subject.GOAL for change in self._trial.changes) and self._trial.epochs > 1:
+            log.warning(
+                f"{self._trial.name} ended before the metric or the mode was changed. Its model is from the epoch "
+                "that was best then, which may not be the epoch of its score."
             )
         return self._folder / stored
 
@@ -115,7 +130,7 @@ class SearchResult:
         ranked = self._state.ranked()
         if not ranked:
             raise SparkMLError(why_no_result(self._state))
-        return TrialResult(self._folder, ranked[0], self._state.id)
+        return TrialResult(self._folder, ranked[0], self._state)
 
     @property
     def confirmation(self) -> Confirmation | None:
@@ -125,15 +140,20 @@ class SearchResult:
     def trial(self, number: int) -> TrialResult:
         if not 0 <= number < len(self._state.trials):
             raise SparkMLError(f"{self.path} has no trial {number}. It has {len(self._state.trials)}, numbered from 0.")
-        return TrialResult(self._folder, self._state.trials[number], self._state.id)
+        return TrialResult(self._folder, self._state.trials[number], self._state)
 
     @property
     def trials(self) -> pd.DataFrame:
-        """A row for each trial: `number`, `state`, `score`, `epochs`, `attempts`, `error` and `params.<name>`."""
+        """A row for each trial: `number`, `state`, `score`, `epochs`, `attempts`, `error` and `params.<name>`.
+
+        Once a search has been resumed with changed settings, the column `before_change` marks the earlier trials.
+        """
         import pandas as pd
 
         trials = self._state.trials
         columns = {name: [getattr(trial, name) for trial in trials] for name in COLUMNS}
+        if self._state.changes:
+            columns["before_change"] = [bool(trial.changes) for trial in trials]
         for name in dict.fromkeys(
             [*self._state.settings["space"], *(name for trial in trials for name in trial.params)]
         ):

@@ -1,79 +1,114 @@
-"""Decides whether a call of `tune` goes on with the search that is in its folder."""
+"""Decides whether a call of `tune` goes on with the search that is in its folder, and which trials run again."""
 
 from __future__ import annotations
 
-import difflib
-from typing import Any
+from dataclasses import dataclass
 
-from sparkml.errors import SparkMLError, some
-from sparkml.messages import log
+from sparkml.errors import SparkMLError, did_you_mean, some
+from sparkml.messages import log, plural
+from sparkml.search import stored
+from sparkml.search.changes import Change, Settings, Subject, changes_between
 from sparkml.search.state import SearchState, TrialState
 from sparkml.storage import Location
 
 
-def goes_on(old: SearchState, settings: dict[str, Any], force: bool, folder: Location) -> bool:
-    """False where the search should start afresh, because it failed and has nothing to lose."""
-    changes = differences(old.settings, settings)
-    has_results = any(trial.score is not None for trial in old.trials)
-    if old.outcome == "failed" and not has_results and all(trial.state != "diverged" for trial in old.trials):
-        log.info(f"No trial in {folder} gave a result, so the search starts again.")
-        return False
-    if changes and not force:
+@dataclass(frozen=True)
+class Retry:
+    """A trial that runs again.
+
+    Attributes:
+        trial: The trial.
+        after_epoch: The epoch of the checkpoint that it goes on from, or 0.
+        set_by: Its checkpoints that stay, although it does not go on from them.
+    """
+
+    trial: TrialState
+    after_epoch: int = 0
+    set_by: tuple[str, ...] = ()
+
+
+def has_no_result(state: SearchState) -> bool:
+    """Whether the last call failed before any trial gave a score."""
+    return state.outcome == "failed" and all(
+        trial.score is None and trial.state != "diverged" for trial in state.trials
+    )
+
+
+def has_nothing_to_lose(state: SearchState) -> bool:
+    """Whether the search failed with no trial having reported or stored anything. Only then may it start again."""
+    return has_no_result(state) and not any(trial.history or trial.stored for trial in state.everything)
+
+
+def require_comparable(old: SearchState, settings: Settings, force: bool, folder: Location) -> None:
+    """Refuses a call whose scores could not be compared with those in the folder, unless it is forced."""
+    changes = changes_between(old.settings, settings)
+    harmless = {Subject.INCIDENTAL, Subject.GOAL} if has_no_result(old) else {Subject.INCIDENTAL}
+    if not force and any(change.subject not in harmless for change in changes):
         raise SparkMLError(
             f"{folder} holds a search that differs from this one, so their trials could not be compared.\n"
-            + "\n".join(changes)
+            + "\n".join(line for change in changes for line in _lines(change))
             + '\nChoose another output, pass resume="force" to go on anyway, or overwrite=True to start again.'
         )
-    before = old.settings["captured"]
-    if changed := [name for name, value in settings["captured"].items() if before.get(name, value) != value]:
-        log.warning(f"The trainer uses variables whose values differ from last time: {', '.join(changed)}.")
+    if changes and not has_no_result(old):
+        summaries = "; ".join(change.summary for change in changes)
+        log.warning(f"Since the last call, {summaries}. The results mark the earlier trials with before_change.")
     if old.settings["epochs"] != settings["epochs"] and not trials_to_extend(old, settings):
         log.warning(f"epochs was {old.settings['epochs']}. Trials that have ended are not trained further.")
-    return True
 
 
-def differences(old: dict[str, Any], new: dict[str, Any]) -> list[str]:
-    lines = [f"  {key} was {old[key]!r}, and is now {new[key]!r}" for key in ("metric", "mode") if old[key] != new[key]]
-    for name in {**old["space"], **new["space"]}:
-        before, now = (each["space"].get(name, "absent") for each in (old, new))
-        if before != now:
-            lines.append(f"  space[{name!r}] was {before}, and is now {now}")
-    # A dataset is known by its content, so it may be moved or copied.
-    if (old["data"] or {}).get("fingerprint") != (new["data"] or {}).get("fingerprint"):
-        lines.append(f"  the dataset was {_dataset(old['data'])}, and is now {_dataset(new['data'])}")
-    before, now = (_code_lines(each) for each in (old, new))
-    if before != now:
-        diff = [
-            line for line in difflib.unified_diff(before, now, lineterm="", n=1) if line[:2] not in ("--", "++", "@@")
-        ]
-        lines += ["  the trainer's code has changed:", *(f"    {line}" for line in diff[:40])]
-    return lines
+def _lines(change: Change) -> list[str]:
+    if not change.details:
+        return [f"  {change.summary}"]
+    return [f"  {change.summary}:", *(f"    {line}" for line in change.details)]
 
 
-def _dataset(data: dict[str, Any] | None) -> str:
-    return f"{data['path']} (content {data['fingerprint'][:8]})" if data else "none"
+def check_new_metric(state: SearchState, has_work: bool, folder: Location) -> None:
+    """Refuses a changed metric that no trial has given and none will. If some may yet, it only warns."""
+    metric = state.goal.metric
+    given = {name for trial in state.trials for each in (*trial.history.values(), trial.returned) for name in each}
+    if metric in given or not given:
+        return
+    told = f"No trial in {folder} has given the metric {metric!r}. {did_you_mean(metric, sorted(given), 'They gave')}"
+    if not has_work:
+        raise SparkMLError(f"{told} Nothing was changed.")
+    log.warning(f"{told} So those trials have no score.")
 
 
-def _code_lines(settings: dict[str, Any]) -> list[str]:
-    """Without the names of the modules, so that a file may be renamed."""
-    return [settings["trainer"], *(line for text in sorted(settings["code"].values()) for line in text.splitlines())]
+def trials_to_retry(state: SearchState, before: Settings, folder: Location) -> list[Retry]:
+    """The failed and timed-out trials. `before` are the settings of the call before this one.
 
-
-def trials_to_retry(old: SearchState, settings: dict[str, Any]) -> list[TrialState]:
-    """One that ran out of memory would only do so again, unless something that bears on memory has changed."""
-    failed = [trial for trial in old.everything if trial.state in ("failed", "timed_out")]
-    if failed and all(old.settings[key] == settings[key] for key in ("code", "parallel", "gpus", "trial_memory")):
+    One that ran out of memory would only do so again, unless something that bears on memory has changed.
+    """
+    failed = [trial for trial in state.everything if trial.state in ("failed", "timed_out")]
+    if all(before[key] == state.settings[key] for key in ("code", "parallel", "gpus", "trial_memory")):
         hungry = [trial for trial in failed if (trial.error or "").startswith("Out of")]
         if hungry:
             names = some(trial.name for trial in hungry)
             log.warning(
                 f"Not retrying {names}, which ran out of memory. Change parallel, gpus, trial_memory or the code."
             )
-        return [trial for trial in failed if trial not in hungry]
-    return failed
+        failed = [trial for trial in failed if trial not in hungry]
+    retries = [_retry_of(trial, folder) for trial in failed]
+    if going_on := sum(bool(retry.after_epoch) for retry in retries):
+        log.info(f"Retrying {plural(going_on, 'trial')} from the last checkpoint.")
+    return retries
 
 
-def trials_to_extend(old: SearchState, settings: dict[str, Any]) -> list[TrialState]:
+def _retry_of(trial: TrialState, folder: Location) -> Retry:
+    """It goes on from its own last checkpoint, if that is still kept, and if it was trained on the same data."""
+    epoch, path = trial.resume_point()
+    kept = [each for each in trial.checkpoints_worth_keeping().values() if _is_kept(folder, each)]
+    has_other_data = any(change.subject is Subject.DATA for change in trial.changes)
+    if path in kept and not has_other_data:
+        return Retry(trial, epoch)
+    return Retry(trial, 0, tuple(kept))
+
+
+def _is_kept(folder: Location, path: str) -> bool:
+    return stored.ledger_of(folder, path).is_stored or bool((folder / path).names())
+
+
+def trials_to_extend(old: SearchState, settings: Settings) -> list[TrialState]:
     """A search's only trial has no others to be compared with, so it trains on from its last checkpoint."""
     if not settings["trials"] == len(old.trials) == 1:
         return []

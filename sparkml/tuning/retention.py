@@ -1,4 +1,4 @@
-"""Deletes the checkpoints that neither a resume nor the best few trials need."""
+"""Deletes the checkpoints that nothing needs any longer. docs/failures.md states which stay."""
 
 from __future__ import annotations
 
@@ -6,60 +6,86 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
-from sparkml.search.state import SearchState, TrialState, trial_folder
+from sparkml.errors import SparkMLError
+from sparkml.search import stored
+from sparkml.search.state import USABLE_STATES, SearchState, TrialState, trial_folder
 from sparkml.storage import Location
 
-BEST_FEW = 3
+BEST_FEW = 3  # of the trials that ended well, so many keep their checkpoints
+LONGEST_FEW = 10  # and so many of those that failed, timed out or diverged
+
+
+def keepers(trials: list[TrialState]) -> list[TrialState]:
+    """Those of these ended trials that keep their checkpoints: the best few, and the unlucky ones that got furthest."""
+    current = [trial for trial in trials if trial.is_final and not trial.changes]
+    good = [trial for trial in current if trial.is_usable and trial.repeats is None]
+    # Format version 1 kept no checkpoint of an unlucky trial, so those take no place.
+    unlucky = [
+        trial
+        for trial in current
+        if trial.state not in USABLE_STATES and set(trial.checkpoints.values()) - trial.without_ledger
+    ]
+    good.sort(key=lambda trial: (trial.loss, trial.number))
+    unlucky.sort(key=lambda trial: (-max(trial.checkpoints), trial.number))
+    return good[:BEST_FEW] + unlucky[:LONGEST_FEW]
 
 
 class Retention:
-    """Changes are noted as they are decided, and acted on by `sweep` once the journal has them."""
+    """Changes are noted as they are decided, and acted on by `sweep` once the journal has them.
+
+    A trial that ended before a change of settings is left as it is. It cannot be ranked against the later ones.
+    """
 
     def __init__(self, folder: Location, state: SearchState, lent: Callable[[], set[tuple[int, int]]]) -> None:
         """`lent` gives the trial and epoch of each checkpoint that other trials use, or may."""
         self._folder, self._state, self._find_lent = folder, state, lent
         self._lent: set[tuple[int, int]] = set()
-        self._leaders = state.ranked()[:BEST_FEW]
+        self._keepers = keepers(state.everything)
+        self._frozen = {trial for trial in state.everything if trial.is_final and trial.changes}
         self._touched = {trial for trial in state.everything if trial.checkpoints}
         self._deleted: set[str] = set()
         self._worker = ThreadPoolExecutor(1, "sparkml-retention")  # deleting can be slow, and nothing waits for it
 
     def note(self, trial: TrialState) -> None:
+        """Tells it that a trial has a new checkpoint, or has ended."""
         self._touched.add(trial)
-        if trial.is_usable and trial.repeats is None and trial not in self._leaders:
-            self._touched.update(self._leaders)
-            self._leaders = sorted([*self._leaders, trial], key=lambda each: (each.loss, each.number))[:BEST_FEW]
+        if trial.is_final and trial not in self._keepers:
+            before, self._keepers = self._keepers, keepers([*self._keepers, trial])
+            self._touched.update(each for each in before if each not in self._keepers)
 
     def _needed(self, trial: TrialState) -> set[str]:
-        epochs: set[int | None] = {epoch for number, epoch in self._lent if number == trial.number}
-        if not trial.is_final or trial in self._leaders:
-            epochs |= {max(trial.checkpoints, default=None), trial.best_checkpoint_epoch()}
-        return {path for epoch, path in trial.checkpoints.items() if epoch in epochs}
+        needed = {path for epoch, path in trial.checkpoints.items() if (trial.number, epoch) in self._lent}
+        if not trial.is_final or trial.changes or trial in self._keepers:
+            needed.update(trial.checkpoints_worth_keeping().values())
+        return needed | trial.set_by
 
     def sweep(self) -> None:
+        """Starts deleting what the noted changes have made spare."""
         if not self._touched:
             return
         before, self._lent = self._lent, self._find_lent()
         self._touched.update(self._state.get(number) for number, _ in before - self._lent)
-        for trial in self._touched:
-            needed = self._needed(trial)
+        for trial in self._touched - self._frozen:
+            needed, unlisted = self._needed(trial), set(trial.without_ledger)
             if trial.is_final and (trial.checkpoints or not trial.is_usable):
-                # By listing, since a killed attempt may have stored a checkpoint that it never reported.
-                self._worker.submit(self._keep_only, self._folder / trial_folder(trial.number) / "checkpoints", needed)
+                self._worker.submit(self._keep_only, trial_folder(trial.number), needed, unlisted)
             elif spare := set(trial.checkpoints.values()) - needed - self._deleted:
                 self._deleted |= spare
-                self._worker.submit(self._delete, [self._folder / path for path in spare])
+                self._worker.submit(self._delete, spare, unlisted)
         self._touched = set()
 
-    def _keep_only(self, folder: Location, needed: set[str]) -> None:
-        kept = {path.rpartition("/")[2] for path in needed}
-        self._delete([folder / name for name in folder.names() if name not in kept] if kept else [folder])
+    def _keep_only(self, folder: str, needed: set[str], unlisted: set[str]) -> None:
+        """By the trial's ledgers, since a killed attempt may have stored a checkpoint that it never reported."""
+        paths = {*stored.paths_with_ledgers(self._folder, folder), *unlisted}
+        self._delete({path for path in paths - needed if f"/{stored.CHECKPOINTS}/" in path}, unlisted)
+        if not needed:
+            (self._folder / folder / stored.CHECKPOINTS).delete_if_empty()
 
-    @staticmethod
-    def _delete(paths: list[Location]) -> None:
+    def _delete(self, paths: set[str], unlisted: set[str]) -> None:
         for path in paths:
-            with suppress(OSError):
-                path.delete()
+            with suppress(OSError, SparkMLError):
+                stored.ledger_of(self._folder, path, is_version_1=path in unlisted).remove(check=False)
 
     def close(self) -> None:
+        """Waits until all is deleted."""
         self._worker.shutdown()

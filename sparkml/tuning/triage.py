@@ -6,8 +6,9 @@ from collections.abc import Iterable
 from difflib import get_close_matches
 
 from sparkml.errors import some
+from sparkml.search import stored
 from sparkml.search.space import Space, canonical
-from sparkml.search.state import SearchState, TrialState
+from sparkml.search.state import SearchState, TrialState, trial_folder
 
 MISSING_METRIC = "missing metric"
 _ENOUGH = 4
@@ -57,7 +58,13 @@ def explain(trial: TrialState) -> str:
 def why_no_result(state: SearchState) -> str:
     counts = ", ".join(f"{count} {name}" for name, count in state.counts().items()) or "none has started"
     culprit = next((trial for trial in state.trials if trial.error), None)
-    return f"No trial gave a result ({counts})." + (f"\n{explain(culprit)}" if culprit else "")
+    lines = [f"No trial gave a result ({counts})."]
+    if culprit:
+        lines.append(explain(culprit))
+        if epochs := sorted(culprit.checkpoints_worth_keeping()):
+            folder = f"{trial_folder(culprit.number)}/{stored.CHECKPOINTS}"
+            lines.append(f"Its checkpoints are kept in {folder}, in the search's folder. Their epochs: {some(epochs)}.")
+    return "\n".join(lines)
 
 
 def missing_metric(trial: TrialState, returned: Iterable[str]) -> str:

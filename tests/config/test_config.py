@@ -1,4 +1,6 @@
 import json
+import re
+from itertools import product
 
 import pytest
 from hypothesis import given
@@ -9,6 +11,7 @@ from sparkml import loguniform
 from sparkml.config.document import Document, _scalar
 from sparkml.config.runner import Config
 from sparkml.config.schema import schema_text
+from sparkml.config.sections import FUNCTIONS, keys_of
 from sparkml.errors import UsageError
 from sparkml.tuning.options import TuneOptions
 from tests.helpers import PROJECT, put
@@ -123,3 +126,51 @@ def test_an_unclear_duration_is_refused(text):
 def test_a_misspelt_gate_is_named_before_the_search():
     with pytest.raises(UsageError, match=r"line 11.*Did you mean 'accuracy'"):
         Config(put("a.yaml", CLEAN + "evaluate: {gates: {acuracy: {min: 0.9}}}"))
+
+
+def test_all_mistakes_are_told_at_once_in_the_order_of_their_lines():
+    text = CLEAN.replace("96", "big").replace(":build", ":biuld").replace("loguniform", "logunifrom")
+    text += "  trails: 3\n  epochs: 0\n  seed: -1\ntrain: {output: long, gpus: 1.5}\nevalute: {}"
+    with pytest.raises(UsageError) as raised:
+        Config(put("a.yaml", text))
+    assert re.findall(r"^a.yaml, line (\d+):", str(raised.value), re.MULTILINE) == [
+        "1",
+        "3",
+        "6",
+        "11",
+        "12",
+        "13",
+        "14",
+        "15",
+    ]
+
+
+def test_a_list_of_merges_gives_the_first_one_the_last_word():
+    text = "a: &a {x: 1}\nb: &b {x: 2, y: 2, z: 2}\nc: {z: 3, <<: [*a, *b]}"
+    assert Document(put("a.yaml", text)).values["c"] == {"x": 1, "y": 2, "z": 3}
+
+
+ODD_VALUES = [
+    *("7" * 5000, "7" * 99, "1e999", "-1", "0", "''", "[]", "{}", "[[1]]", "[{a: 1}]", "{a: [1]}", "{[1]: 2}", "true"),
+    *('"a\\0b"', '"\\ud800"', '"\\UFFFFFFFF"', "a" * 5000, "a" * 5000 + ".py:f", "&x [*x]", "*nowhere", "{<<: 1}"),
+    *("[" * 3000, "1ms" * 40 + "x", "s3://", "~nobody/x", "..:f", "latin.py:f", "{keras: latin.py:f}", "!!binary a"),
+    *("{a: {integer: [0, " + "9" * 30 + "]}}", "{a: {choice: [1], when: {a: 1}}}", "{accuracy: {min: [1]}}"),
+]
+
+
+@pytest.mark.parametrize("verb", FUNCTIONS)
+def test_no_value_of_any_option_gives_anything_but_a_usage_error(verb):
+    put("latin.py", b"# caf\xe9\ndef f(): ...")
+    sound = {"source": "in", "output": "a.csv", "data": "data", "model": "run", "metric": "loss", "mode": "min"}
+    sound |= {"trainer": "{keras: models.py:build}", "space": "{x: 1}"}
+    sound = {key: value for key, value in sound.items() if key in keys_of(FUNCTIONS[verb])}
+
+    def config(section):
+        return Config(put("a.yaml", f"{verb}:\n" + "".join(f"  {key}: {value}\n" for key, value in section.items())))
+
+    assert list(config(sound).sections) == [verb]
+    for key, value in product(keys_of(FUNCTIONS[verb]), ODD_VALUES):
+        try:
+            config(sound | {key: value})
+        except UsageError as error:
+            assert str(error).startswith("a.yaml"), (key, value)

@@ -16,7 +16,7 @@ import pytest
 
 import sparkml
 from sparkml.serving import Predictor
-from tests.helpers import CLASSES, PROJECT, command_here, mlflow_runs, run, write_classes
+from tests.helpers import PROJECT, command_here, mlflow_runs, run, write_classes
 
 pytestmark = pytest.mark.slow
 RELEASE = "d1513cf"
@@ -29,7 +29,8 @@ def made(tmp_path_factory):
         pytest.skip("the release's code comes from git, and this is not a clone")
     code, folder = tmp_path_factory.mktemp("release"), tmp_path_factory.mktemp("made")
     archive = subprocess.run(["git", "archive", RELEASE, "sparkml"], cwd=PROJECT, capture_output=True, check=True)
-    tarfile.open(fileobj=io.BytesIO(archive.stdout)).extractall(code, filter="data")
+    with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
+        files.extractall(code, filter="data")
     write_classes(folder / "photos", per_class=20)
     shutil.copy(Path(__file__).with_name("program.py"), folder)
     there = {"cwd": folder, "env": os.environ | {"PYTHONPATH": str(code)}}
@@ -104,8 +105,9 @@ def test_its_outputs_are_written_again(today, spark):
 def test_a_model_predicts_and_trains_on(today, kind):
     before = sparkml.open_search(kind).best
     predictor = Predictor(Path(kind, "trials/trial-000/model"))
-    answers = predictor.predict_all(predictor.from_file(Path("photos", name, "0.png").read_bytes()) for name in CLASSES)
-    assert answers["prediction"] == list(CLASSES)
+    images, labels = sparkml.open_dataset("data").numpy("validation")
+    chances = np.array(predictor.predict_all(images)["probabilities"])[range(len(labels)), labels]
+    assert -np.log(chances).mean() == pytest.approx(before.score, abs=1e-4)  # the loss that the release recorded
     today(kind, longer=True)
     after = sparkml.open_search(kind)
     assert after.trials[["state", "epochs", "attempts"]].values.tolist() == [["complete", 3, 2]]

@@ -71,7 +71,7 @@ def test_a_dataframe_round_trips_with_absent_and_empty_kept_apart(spark, compres
     schema = "`a.b` binary, n long, steps array<array<float>>, tags array<long>"
     rows = [(b"\xff\0", 1, [[0.5], []], []), (b"", None, [], None), (None, 3, None, [1, 2])]
     tfrecord.write(spark.createDataFrame(rows, schema).repartition(5), "out", compression=compression)
-    assert all(path.name.endswith(".tfrecords" + ".gz" * bool(compression)) for path in Path("out").iterdir())
+    assert all(path.name.endswith(".tfrecords" + ".gz" * bool(compression)) for path in Path("out").glob("[!.]*"))
     assert sorted(map(tuple, tfrecord.read(spark, "out").collect()), key=repr) == sorted(rows, key=repr)
     with pytest.raises(SparkMLError, match="overwrite=True"):
         tfrecord.write(spark.range(1), "out")

@@ -13,8 +13,9 @@ import pyarrow as pa
 from PIL import Image
 
 from sparkml.cluster.session import to_arrow
+from sparkml.dataset.frames import CLASSES, LABEL_KIND, RAW_SHAPE
 from sparkml.errors import SparkMLError, UsageError
-from sparkml.preprocess.images import BadImage, to_8_bits, wrap_pixels
+from sparkml.preprocess.images import BadImage, pixels_head, to_8_bits, wrap_pixels
 from sparkml.preprocess.items import Listing
 from sparkml.preprocess.options import PrepareOptions
 from sparkml.preprocess.sources import embedded, folders, tables
@@ -40,6 +41,7 @@ def read(source: Any, options: PrepareOptions, workspace: Workspace) -> Listing:
 def _from_spark(frame: Any, options: PrepareOptions, workspace: Workspace) -> Listing:
     where, folder, temporary = "the DataFrame", workspace.new_folder(), workspace.temporary
     session = workspace.session  # first, since it tells Spark which Python to use
+    frame, options = _decoded(frame, options)
     sample = workspace.finish(
         "Reading the DataFrame", session.start_action(lambda: to_arrow(frame.limit(8)), "sparkml: sample")
     )
@@ -61,6 +63,33 @@ def _from_spark(frame: Any, options: PrepareOptions, workspace: Workspace) -> Li
     if column or not parts:
         return embedded.from_rows(parts, options, where)
     return tables.from_paths(pa.concat_tables(parts), where, None, options, workspace)
+
+
+def _decoded(frame: Any, options: PrepareOptions) -> tuple[Any, PrepareOptions]:
+    """Gives the columns from `Dataset.to_spark` their meaning: a shape to bare pixels, and names to labels."""
+    from pyspark.sql import functions as F
+
+    columns = []
+    for field in frame.schema:
+        column = F.col("`" + field.name.replace("`", "``") + "`")
+        if shape := field.metadata.get(RAW_SHAPE):
+            column = F.concat(F.lit(bytearray(pixels_head(shape))), column)
+        elif kind := field.metadata.get(LABEL_KIND):
+            column = _named(column, kind, field.metadata[CLASSES])
+            if options.label_kind is None and options.label_column in (None, [field.name]):
+                options = options.model_copy(update={"label_kind": kind})
+        columns.append(column.alias(field.name))
+    is_ours = any(RAW_SHAPE in field.metadata or LABEL_KIND in field.metadata for field in frame.schema)
+    return frame.select(columns) if is_ours else frame, options
+
+
+def _named(labels: Any, kind: str, classes: list[str]) -> Any:
+    from pyspark.sql import functions as F
+
+    names = F.array(*map(F.lit, classes))
+    if kind == "class":
+        return F.get(names, labels.cast("int"))
+    return labels if kind == "number" else F.transform(labels, lambda index: F.get(names, index.cast("int")))
 
 
 def _as_bytes(value: Any, white: float | None = None) -> Any:

@@ -11,8 +11,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sparkml.errors import SparkMLError, some
+from sparkml.messages import log, plural
 from sparkml.preprocess.formats import named_like_an_image
-from sparkml.preprocess.items import GROUP, ITEM, Listing, as_id, examine_files, reasons, with_ignored
+from sparkml.preprocess.items import EXTRA, GROUP, ITEM, Listing, as_id, examine_files, reasons, with_ignored
 from sparkml.preprocess.options import PrepareOptions
 from sparkml.preprocess.sources import columns, folders, sheets
 from sparkml.preprocess.sources.cells import as_text
@@ -188,30 +189,38 @@ def _items(
 
 
 def _once_each(listing: Listing, row_ids: pa.ChunkedArray, rows: list[int], where: str) -> Listing:
-    """Rows that name the same file have to agree, unless each gives one of its tags."""
+    """Rows that name the same file have to agree in every column, unless each gives one of its tags."""
     items = listing.items
     if len(items["id"].unique()) == len(items):
         return listing
     places = defaultdict(list)
     for at, name in enumerate(items["id"].to_pylist()):
         places[name].append(at)
-    facts = {name: items[name].to_pylist() for name in ("label", "split", GROUP) if name in items.column_names}
-    problems = items["problem"].to_pylist()
     repeated = {name: found for name, found in places.items() if len(found) > 1}
-    for name, found in repeated.items():
-        for fact, column in facts.items():
-            if fact == "label" and listing.label_kind == "multilabel":
+    problems, has_tags = items["problem"].to_pylist(), listing.label_kind == "multilabel"
+    for fact in [name for name in items.column_names if name in ("label", "split", GROUP) or name.startswith(EXTRA)]:
+        column, title = items[fact].to_pylist(), fact.removeprefix(EXTRA)
+        differing = [name for name, found in repeated.items() if len({repr(column[at]) for at in found}) > 1]
+        for name in differing:
+            found = repeated[name]
+            if has_tags and fact == "label":
                 column[found[0]] = sorted({tag for at in found for tag in column[at]})
-            elif any(column[at] != column[found[0]] for at in found) and not all(problems[at] for at in found):
+            elif has_tags and fact.startswith(EXTRA):
+                column[found[0]] = None
+            elif not all(problems[at] for at in found):
                 numbers = [rows[at] for at in np.flatnonzero(pc.equal(row_ids, name))]
-                tags = ' If each row gives one tag, pass label_kind="multilabel".' * (fact == "label")
+                tags = ' If each row gives one tag, pass label_kind="multilabel".' if fact == "label" else ""
                 raise SparkMLError(
-                    f"Rows {some(numbers)} of {where} all match the file {name}, but differ in their {fact}: "
-                    f"{some(column[at] for at in found)}. Keep one of them.{tags}"
+                    f"Rows {some(numbers)} of {where} all match the file {name}, but differ in their {title}: "
+                    f"{some(column[at] for at in found)}. A file is one record, so keep one of them.{tags}"
                 )
-    if "label" in facts:
-        items = items.set_column(
-            items.column_names.index("label"), "label", pa.array(facts["label"], items["label"].type)
-        )
+        if differing and has_tags and fact.startswith(EXTRA):
+            log.warning(
+                f"The rows of one file differ in the column {title!r}, which a record has only once. It is left empty "
+                f"for {plural(len(differing), 'file')}, such as {differing[0]}."
+            )
+        if differing:
+            items = items.set_column(items.column_names.index(fact), fact, pa.array(column, items[fact].type))
     items = items.take([found[0] for found in places.values()])
-    return with_ignored(replace(listing, items=items), reasons(list(repeated), "a row that repeats another"))
+    reason = "its rows were merged into one record" if has_tags else "a row that repeats another"
+    return with_ignored(replace(listing, items=items), reasons(list(repeated), reason))

@@ -8,6 +8,7 @@ import os
 import random
 import re
 import shutil
+import stat
 import tempfile
 import time
 import uuid
@@ -30,6 +31,10 @@ _BLOCK = 2**16
 
 class StorageError(SparkMLError, OSError):
     """A remote store refused, or did not answer for long."""
+
+
+class NotAFile(OSError):
+    """A pipe, a socket or a device stands where a file should. Reading one might never end."""
 
 
 class Entry(NamedTuple):
@@ -79,9 +84,23 @@ class Location(ABC):
     def delete(self) -> None:
         """Removes a file or a whole folder, if it is there."""
 
+    @abstractmethod
     def delete_file(self) -> None:
-        """`delete`, in fewer requests, for what is known to be a file."""
-        self.delete()
+        """Removes a file, if it is there. It never removes a folder."""
+
+    @abstractmethod
+    def delete_if_empty(self) -> None:
+        """Removes a folder that holds nothing. On remote storage, nobody may be writing into it meanwhile."""
+
+    def files_below(self) -> list[str]:
+        """The relative path of every file in this folder and in the folders inside it."""
+        names = []
+        for entry in sorted(self.entries()):
+            if entry.is_folder:
+                names += [f"{entry.name}/{name}" for name in (self / entry.name).files_below()]
+            else:
+                names.append(entry.name)
+        return names
 
     def exists(self) -> bool:
         return self.stat() is not None
@@ -156,6 +175,21 @@ class Location(ABC):
         return scratch
 
 
+def _open_regular_file(path: str, flags: int) -> int:
+    """Opens a file and returns its descriptor. Opening a pipe in the usual way would wait for a writer."""
+    try:
+        descriptor = os.open(path, flags | os.O_NONBLOCK | os.O_NOCTTY)
+    except OSError as error:
+        if error.errno != errno.ENXIO:  # what a socket answers, or a device that is not there
+            raise
+    else:
+        mode = os.fstat(descriptor).st_mode
+        if stat.S_ISREG(mode) or stat.S_ISDIR(mode):  # reading a folder fails by itself
+            return descriptor
+        os.close(descriptor)
+    raise NotAFile(errno.EINVAL, "It is a pipe, a socket or a device, and not a file", path)
+
+
 @dataclass(frozen=True)
 class Local(Location):
     """Goes through `os`, not pyarrow.fs, which has no fsync and cannot list names that are not UTF-8."""
@@ -176,7 +210,7 @@ class Local(Location):
     def names(self) -> list[str]:
         try:
             return sorted(os.listdir(self.path))
-        except FileNotFoundError:
+        except (FileNotFoundError, NotADirectoryError):
             return []
 
     def entries(self) -> list[Entry]:
@@ -192,10 +226,10 @@ class Local(Location):
         return entries
 
     def open(self) -> IO[bytes]:
-        return open(self.path, "rb")
+        return open(self.path, "rb", opener=_open_regular_file)
 
     def read(self) -> bytes:
-        descriptor = os.open(self.path, os.O_RDONLY)  # a file object doubles the cost of a small file
+        descriptor = _open_regular_file(self.path, os.O_RDONLY)  # a file object doubles the cost of a small file
         try:
             head = os.read(descriptor, _BLOCK)
             if not (more := os.read(descriptor, 1)):
@@ -216,14 +250,25 @@ class Local(Location):
             return open(self.path, "wb", _BLOCK)
 
     def move_to(self, target: Location) -> None:
-        os.replace(self.path, target.path)
+        try:
+            os.replace(self.path, target.path)
+        except FileNotFoundError:
+            os.makedirs(target.parent.path, exist_ok=True)
+            os.replace(self.path, target.path)
 
     def delete(self) -> None:
         if os.path.isdir(self.path) and not os.path.islink(self.path):
             shutil.rmtree(self.path, ignore_errors=True)
         else:
-            with suppress(FileNotFoundError):
-                os.unlink(self.path)
+            self.delete_file()
+
+    def delete_file(self) -> None:
+        with suppress(FileNotFoundError, NotADirectoryError, IsADirectoryError):
+            os.unlink(self.path)
+
+    def delete_if_empty(self) -> None:
+        with suppress(OSError):
+            os.rmdir(self.path)
 
     def fetch(self, scratch: Path) -> Path:
         return Path(self.path)
@@ -328,6 +373,8 @@ class Remote(Location):
     @_patiently
     def move_to(self, target: Location) -> None:
         assert isinstance(target, Remote)
+        if not self._writes_whole and target.parent != self.parent:
+            self._fs.create_dir(target.parent._key)
         try:
             self._fs.move(self._key, target._key)
         except FileNotFoundError:
@@ -343,6 +390,10 @@ class Remote(Location):
         if entry := self.stat():
             self._delete_folder() if entry.is_folder else self.delete_file()
 
+    def delete_if_empty(self) -> None:
+        if not self.entries():
+            self._delete_folder()
+
     @_patiently
     def _delete_folder(self) -> None:
         with suppress(FileNotFoundError):
@@ -356,6 +407,8 @@ def locate(path: PathLike) -> Location:
     if not isinstance(path, str | os.PathLike) or not os.fspath(path):
         raise UsageError(f"Expected a path or a URI, but got {path!r}.")
     text = os.fspath(path)
+    if "\0" in text:
+        raise UsageError(f"The path {text!r:.200} holds a NUL character. In YAML, put a path in single quotes.")
     if text.startswith("file:/"):
         return Local(os.path.abspath("/" + unquote(text.removeprefix("file:").removeprefix("//localhost")).lstrip("/")))
     scheme, is_uri, rest = text.partition("://")
@@ -371,27 +424,3 @@ def locate(path: PathLike) -> Location:
             "credentials through the environment."
         )
     return Remote("/" + below.strip("/"), _SCHEMES[scheme], authority, query)
-
-
-def require_vacant(folder: Location, ours: set[str], what: str) -> None:
-    """Refuses to build `what` among somebody else's files. A folder with one of the names in `ours` is ours."""
-    entry = folder.stat()
-    if entry and not entry.is_folder:
-        raise SparkMLError(f"{folder} is a file, and {what} needs a folder. Choose another output.")
-    names = set(folder.names())
-    others = sorted(name for name in names if not name.startswith("."))
-    if others and not names & ours:
-        raise SparkMLError(
-            f"{folder} is not {what}, and already holds other files, such as {others[0]}. "
-            "Choose a new or empty folder as the output."
-        )
-
-
-@contextmanager
-def stopping_plainly(folder: Location, way_on: str) -> Iterator[None]:
-    """Turns a full disk, or any other fault of storage, into an error that says what to do."""
-    try:
-        yield
-    except OSError as error:
-        cause = "The disk is full; free some space" if error.errno in (errno.ENOSPC, errno.EDQUOT) else "Storage failed"
-        raise SparkMLError(f"Stopped working on {folder}. {cause} ({error}). {way_on}") from error

@@ -5,16 +5,16 @@ from pathlib import Path
 import pytest
 from pyarrow import fs
 
-from sparkml import SparkMLError, storage
-from sparkml.storage import Local, locate
+from sparkml import SparkMLError
+from sparkml.storage import Local, causes, locate, location
 
 
 @pytest.fixture(params=["local", "pyarrow"])
 def folder(request, tmp_path, monkeypatch):
     if request.param == "local":
         return locate(tmp_path / "root")
-    monkeypatch.setattr(storage, "_connect", lambda *_: fs.SubTreeFileSystem(str(tmp_path), fs.LocalFileSystem()))
-    monkeypatch.setattr(storage.Remote, "_key", property(lambda self: self.path.lstrip("/")))
+    monkeypatch.setattr(location, "_connect", lambda *_: fs.SubTreeFileSystem(str(tmp_path), fs.LocalFileSystem()))
+    monkeypatch.setattr(location.Remote, "_key", property(lambda self: self.path.lstrip("/")))
     return locate("hdfs://namenode/root")
 
 
@@ -65,6 +65,6 @@ def test_paths_are_read_as_users_give_them(tmp_path):
 def test_a_full_disk_is_named():
     with (
         pytest.raises(SparkMLError, match=r"disk is full.*Try again"),
-        storage.stopping_plainly(locate("x"), "Try again"),
+        causes.stopping_plainly(locate("x"), "Try again"),
     ):
         raise OSError(errno.ENOSPC, "No space left on device")

@@ -1,0 +1,85 @@
+"""Finds which of the scored images a model was trained on. A score on those says little about new ones."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import xxhash
+
+from sparkml.cluster.session import Session
+from sparkml.dataset import arrays, pixels
+from sparkml.dataset.dataset import Dataset, open_dataset
+from sparkml.dataset.manifest import Manifest, Shard
+from sparkml.errors import SparkMLError
+from sparkml.evaluation.inputs import Files, Shards
+from sparkml.evaluation.models import Model, TrainingData
+from sparkml.messages import log
+from sparkml.storage import Location
+
+MOST_TRAINING_IMAGES = 1_000_000  # comparing takes reading them all
+
+
+def digest(image: np.ndarray) -> int:
+    """Of an image's pixels, as a model is given them."""
+    return xxhash.xxh3_64_intdigest(image.tobytes()) >> 1  # Spark has no unsigned integers
+
+
+def count_trained_on(
+    model: Model, inputs: Shards | Files, digests: Iterable[pa.ChunkedArray], session: Session
+) -> int | None:
+    """How many of the scored images were in the model's training split. None, with a note, if that cannot be told.
+
+    Args:
+        model: The model.
+        inputs: What was scored.
+        digests: The `digest` of each scored image, a chunk at a time.
+        session: For reading the training images.
+    """
+    training = model.trained_on
+    if training and isinstance(inputs, Shards) and inputs.manifest.fingerprint == training.fingerprint:
+        return _within_its_dataset(inputs)
+    try:
+        known = _training_digests(_dataset_of(training), session)
+    except SparkMLError as error:
+        log.info(f"The images were not compared with those that the model was trained on. {error}")
+        return None
+    scored = pa.chunked_array([chunk for column in digests for chunk in column.chunks], pa.int64())
+    return pc.sum(pc.is_in(scored, known)).as_py() or 0
+
+
+def _dataset_of(training: TrainingData | None) -> Dataset:
+    if training is None:
+        raise SparkMLError("The model does not name its dataset.")
+    data = open_dataset(training.path)
+    if data._manifest.fingerprint != training.fingerprint:
+        raise SparkMLError(f"{data.path} has been replaced since.")
+    if data.counts.get("train", 0) > MOST_TRAINING_IMAGES:
+        raise SparkMLError(f"There are more than {MOST_TRAINING_IMAGES:,} of those.")
+    return data
+
+
+def _within_its_dataset(inputs: Shards) -> int:
+    """The train split itself, and the twins of its images that the source's own splits put elsewhere."""
+    splits = {shard.split for shard in inputs.shards}
+    count = sum(shard.records for shard in inputs.shards if shard.split == "train")
+    twins = Dataset(inputs.folder, inputs.manifest).duplicates
+    has_twin_in_train = twins["group"].isin(twins["group"][twins["split"] == "train"])
+    return count + int((has_twin_in_train & twins["split"].isin(splits - {"train"})).sum())
+
+
+def _training_digests(data: Dataset, session: Session) -> pa.Array:
+    shards = data._shards("train")
+    tasks = min(len(shards), session.tasks_at_once())
+    task = partial(_digests_of, data._folder, data._manifest, shards, tasks)
+    found = session.start(task, tasks, "sparkml: compare with the training images").outcome()
+    return pa.array(np.frombuffer(bytes.fromhex("".join(found)), np.int64))
+
+
+def _digests_of(folder: Location, manifest: Manifest, shards: list[Shard], tasks: int, number: int) -> str:
+    stored = (record["image"] for shard in shards[number::tasks] for record in arrays.features(folder, shard))
+    images = (pixels.decode(each.bytes_list.value[0], manifest.encoding, manifest.shape) for each in stored)
+    return np.fromiter(map(digest, images), np.int64).tobytes().hex()

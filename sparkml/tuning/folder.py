@@ -1,0 +1,229 @@
+"""A search's folder as a whole: checking it, salvaging it, and clearing it for a new search.
+
+What is sparkml's there is what the journal records and the trials' ledgers list.
+"""
+
+from __future__ import annotations
+
+import re
+import time
+import uuid
+from collections.abc import Iterable
+from contextlib import suppress
+
+from sparkml.cluster import lease, mailbox
+from sparkml.errors import SparkMLError
+from sparkml.messages import log, plural
+from sparkml.search import journal, stored
+from sparkml.search.journal import Journal, JournalDamage, Record
+from sparkml.search.state import SearchState, TrialState, log_path, trial_folder
+from sparkml.storage import Location, ledger
+from sparkml.storage.ledger import Ledger
+from sparkml.tracking import store
+
+_TRIAL_NAME = re.compile(r"(trial|rerun)-\d{3,}")
+_LOG_NAME = re.compile(r"attempt-\d+(-worker-\d+)?\.log")
+
+
+def read_search(folder: Location) -> SearchState:
+    """The search that a call would go on with. It is empty for a new folder.
+
+    Raises:
+        JournalDamage: If the journal is damaged, or the folder shows work that it does not record.
+    """
+    state, damage = SearchState.read_until_damage(folder)
+    if damage:
+        raise damage
+    # An attempt is in the journal before it begins. So a log that is not, shows that records are lost.
+    settled = {trial.name for trial in state.everything if trial.is_usable and len(state.trials) > 1}
+    names = [name for name in _trial_names(folder) if name not in settled]
+    for path in _unrecorded_logs(folder, names, _logs_of(state)):
+        fault = f"{folder / path} is there, but {folder / journal.FOLDER} has no record of it, and so lacks its end."
+        raise JournalDamage(fault, state.length)
+    return state
+
+
+def require_checkpoints(folder: Location, trials: Iterable[TrialState]) -> None:
+    """Refuses if a checkpoint that one of these trials would go on from is missing, or has another size."""
+    for trial in trials:
+        for path in _needed_to_go_on(trial):
+            for fault in stored.faults(folder, path, read=False):
+                raise SparkMLError(f"{trial.name} cannot go on: {fault} {stored.WAY_ON}")
+
+
+def verify(folder: Location) -> tuple[SearchState, list[str]]:
+    """Reads the journal, every model and every checkpoint that is kept. Returns a sentence on each fault."""
+    is_live = lease.is_live(folder)
+    try:
+        state = SearchState.read(folder) if is_live else read_search(folder)
+    except JournalDamage as damage:
+        return SearchState(), [str(damage)]
+    faults, best = [], [trial for trial in state.ranked()[:1] if not state.changes]
+    for trial in state.everything:
+        paths = [trial.model] if trial.model else []
+        if not is_live:  # else they come and go
+            is_promised = not trial.is_final or trial in best
+            listed = stored.paths_with_ledgers(folder, trial_folder(trial.number)) if trial.checkpoints else []
+            kept = trial.checkpoints_worth_keeping().values()
+            paths += [path for path in kept if is_promised or path in listed]
+        for path in paths:
+            faults += stored.faults(folder, path, read=True)
+    return state, faults
+
+
+def salvage(folder: Location) -> None:
+    """Cuts a search back to its last good record and its sound checkpoints. The rest is moved aside, not deleted."""
+    state, damage = SearchState.read_until_damage(folder)
+    aside = folder / f"salvaged-{time.strftime('%Y%m%d-%H%M%S')}-{uuid.uuid4().hex[:4]}"
+    logs = _unrecorded_logs(folder, _trial_names(folder), _logs_of(state))
+    is_cut = bool(damage or logs)
+    if is_cut:
+        # The journal goes last, so that an interrupted salvage is found unfinished and can be run again.
+        recorded = {path for trial in state.everything for path in trial.stored}
+        for path, each in _ledgers(folder, _sound_records(folder)).items():
+            if path not in recorded:
+                _move_aside(each, folder, aside)
+        for path in logs:
+            (folder / path).move_to(aside / path)
+        _cut_journal(folder, state.length, aside)
+        log.warning(f"Going on from the first {plural(state.length, 'record')}. All later work is now in {aside}.")
+    if not state.settings:
+        return
+    writer = Journal(folder, state.length)
+    if is_cut:
+        writer.add("salvaged")
+    for trial in state.everything:
+        if unsound := _unsound_checkpoints(folder, trial, may_be_extended=len(state.trials) == 1):
+            writer.add("dropped", trial=trial.number, checkpoints=unsound)
+    writer.flush()
+
+
+def clear(folder: Location) -> None:
+    """Deletes the search in a folder, and nothing else.
+
+    Raises:
+        SparkMLError: Before anything is deleted, if a file that is not surely ours would be in a new search's way.
+    """
+    files = [folder / journal.FOLDER / name for name in journal.file_names(folder)]
+    records = _sound_records(folder)
+    logs = _recorded_logs(records)
+    obstacles = [file for file in files if file.read() and not any(journal.sound_records(file))]
+    obstacles += [folder / path for path in _unrecorded_logs(folder, _trial_names(folder), logs)]
+    if obstacles:
+        raise SparkMLError(
+            f"Nothing shows that sparkml wrote {obstacles[0]}, so it is not deleted, and a new search needs its name. "
+            "Move it away, or choose another output."
+        )
+    ledgers = _ledgers(folder, records)
+    journal.note_length(folder, 0)
+    for each in ledgers.values():
+        each.remove()
+    for path in logs:
+        (folder / path).delete_file()
+    for name in _trial_names(folder):
+        for inner in (stored.CHECKPOINTS, stored.MODEL, ledger.FOLDER):
+            (folder / stored.TRIALS / name / inner).delete_if_empty()
+        (folder / stored.TRIALS / name).delete_if_empty()
+    clear_mailboxes(folder, [record["turn"] for record in records if "turn" in record])
+    store.remove_link(folder)
+    for file in reversed(files):  # so that what is left is always whole
+        file.delete_file()
+
+
+def clear_mailboxes(folder: Location, turns: list[str]) -> None:
+    """Deletes the mailboxes that these calls left behind, as one does when its driver is killed."""
+    for name in set((folder / mailbox.FOLDER).names()) & set(turns):
+        (folder / mailbox.FOLDER / name).delete()
+
+
+def _needed_to_go_on(trial: TrialState) -> set[str]:
+    paths = (trial.resume_point()[1], trial.checkpoints.get(trial.best_checkpoint_epoch() or 0))
+    return {path for path in paths if path}
+
+
+def _unsound_checkpoints(folder: Location, trial: TrialState, may_be_extended: bool) -> list[str]:
+    """Those that are gone or damaged, if the trial could be asked to go on from one of them."""
+    if trial.is_usable and not may_be_extended:
+        return []
+    if not any(stored.faults(folder, path, read=True) for path in _needed_to_go_on(trial)):
+        return []
+    paths = {*trial.checkpoints.values(), *_needed_to_go_on(trial)}
+    return sorted(path for path in paths if stored.faults(folder, path, read=True))
+
+
+def _trial_names(folder: Location) -> list[str]:
+    return [name for name in (folder / stored.TRIALS).names() if _TRIAL_NAME.fullmatch(name)]
+
+
+def _sound_records(folder: Location) -> list[Record]:
+    files = (folder / journal.FOLDER / name for name in journal.file_names(folder))
+    return [record for file in files for record in journal.sound_records(file)]
+
+
+def _logs_of(state: SearchState) -> set[str]:
+    return {
+        log_path(trial.number, attempt, rank)
+        for trial in state.everything
+        for attempt, (slots, _, _) in enumerate(trial.spans, 1)
+        for rank in range(len(slots))
+    }
+
+
+def _recorded_logs(records: list[Record]) -> set[str]:
+    logs: set[str] = set()
+    for record in records:
+        if record["type"] == "started":
+            with suppress(KeyError, TypeError, ValueError):  # damage that version 1 could not see
+                ranks = range(len(record["place"].get("slots", [0])))
+                logs.update(log_path(record["trial"], record["attempt"], rank) for rank in ranks)
+    return logs
+
+
+def _unrecorded_logs(folder: Location, trial_names: list[str], recorded: set[str]) -> list[str]:
+    """The files that have the name of an attempt's log, and are not among those recorded."""
+    paths = []
+    for trial in (f"{stored.TRIALS}/{name}" for name in trial_names):
+        paths += [f"{trial}/{name}" for name in (folder / trial).names() if _LOG_NAME.fullmatch(name)]
+    return [path for path in paths if path not in recorded]
+
+
+def _ledgers(folder: Location, records: list[Record]) -> dict[str, Ledger]:
+    """The ledger of every checkpoint and model, by its path."""
+    paths = [
+        path for name in _trial_names(folder) for path in stored.paths_with_ledgers(folder, f"{stored.TRIALS}/{name}")
+    ]
+    ledgers = {path: stored.ledger_of(folder, path) for path in paths}
+    for record in records:
+        path = record.get("checkpoint") or record.get("model")
+        if "checksum" not in record and path and path not in ledgers and _is_in_its_trial(path, record):
+            ledgers[path] = stored.ledger_of(folder, path, is_version_1=True)
+    return ledgers
+
+
+def _is_in_its_trial(path: object, record: Record) -> bool:
+    if not isinstance(path, str) or type(record.get("trial")) is not int:
+        return False
+    return path.startswith(f"{trial_folder(record['trial'])}/") and ".." not in path.split("/")
+
+
+def _move_aside(each: Ledger, folder: Location, aside: Location) -> None:
+    target = aside / each.folder.path.removeprefix(f"{folder.path}/")
+    for file in each.files:
+        if (each.folder / file.name).exists():
+            (each.folder / file.name).move_to(target / file.name)
+    each.remove()
+
+
+def _cut_journal(folder: Location, length: int, aside: Location) -> None:
+    """Keeps a copy of the journal as it was, and leaves its first `length` records in place."""
+    names = journal.file_names(folder)
+    for name in names:
+        (folder / journal.FOLDER / name).copy_to(aside / journal.FOLDER / name)
+    journal.note_length(folder, 0)
+    firsts = {name: int(name.removesuffix(".jsonl")) for name in names}
+    for name in names:
+        path, kept = folder / journal.FOLDER / name, length - firsts[name]
+        if kept <= 0:
+            path.delete_file()
+        elif len(lines := path.read().split(b"\n")) > kept:
+            path.write(b"".join(line + b"\n" for line in lines[:kept]), durable=True)

@@ -1,0 +1,38 @@
+"""What one trial sets for its libraries does not reach the next."""
+
+import os
+
+import pytest
+
+from sparkml.cluster.parcel import pack
+from sparkml.cluster.reference import refer_to
+from sparkml.training.preload import Preload
+from tests.helpers import put, search
+
+
+def test_a_backend_that_is_set_at_the_top_of_a_file_may_be_preloaded():
+    def guessed(source):
+        trainer = refer_to(f"{put('model.py', source)}:train")
+        return Preload.guess(trainer, pack(trainer, "")).trials_choose_keras
+
+    assert not guessed("import os\nos.environ['KERAS_BACKEND'] = 'jax'\ndef train(trial): ...")
+    assert guessed("import os\ndef train(trial):\n    os.environ['KERAS_BACKEND'] = trial.params['backend']")
+
+
+@pytest.mark.slow
+def test_each_trial_gets_the_backend_that_it_asks_for(spark, said):
+    def train(trial):
+        assert "TF_OWN_SETTING" not in os.environ
+        os.environ["TF_OWN_SETTING"] = "1"
+        if trial.number:
+            os.environ["KERAS_BACKEND"] = "torch"
+        try:
+            import keras
+        except ModuleNotFoundError as error:  # so it did try that backend
+            return float(error.name.startswith("torch"))
+        finally:
+            os.environ["KERAS_BACKEND"] = "torch"
+        return float(keras.backend.backend() == "torch")
+
+    assert search(train, parallel=1).trials["score"].tolist() == [0, 1]
+    assert "set KERAS_BACKEND to torch after Keras was imported, and so ran on tensorflow" in said.text
