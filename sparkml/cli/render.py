@@ -91,18 +91,19 @@ def show_faults(path: str, as_json: bool) -> None:
     folder = locate(path)
     if journal.has_journal(folder):
         state, found = search_folders.verify(folder)
+        way_on = ['Restore them from a copy, or run the same tune or train with resume="salvage".']
         checked = f"{plural(len(state.trials), 'trial')}, and every checksum holds"
         if state.format_version == 1:
             checked += ". Some of it is in format version 1, which has no checksums"
     else:
         data = open_either(path)
         assert isinstance(data, Dataset)
-        found = faults(data._folder, data._manifest)
+        found, way_on = faults(data._folder, data._manifest), []
         checked = f"{sum(data.counts.values()):,} records, and every checksum holds"
     if as_json:
         print(json.dumps({"path": str(folder), "ok": not found, "faults": found}, indent=1))
     if found:
-        raise SparkMLError("\n".join([f"{folder} has {plural(len(found), 'bad file')}.", *found]))
+        raise SparkMLError("\n".join([f"{folder} has {plural(len(found), 'bad file')}.", *found, *way_on]))
     if not as_json:
         print(f"{_near(str(folder))} is sound: {checked}.")
 

@@ -195,6 +195,8 @@ def _dimension(name: str, given: Any) -> Any:
             f"{name} is the text {given!r}, which looks like a slip. Write a number as 0.5, a choice as [1, 2], "
             "a range as {uniform: [0, 1]}, or this very text as {constant: ...}."
         )
+    if isinstance(given, list):
+        spaces.choice(given)  # so that a bad list is told together with the other mistakes
     if not isinstance(given, dict):
         return given
     require_known(given, (*_DIMENSIONS, "when"), "kind")

@@ -34,8 +34,10 @@ def keep_for(frame: Any, folder: Location) -> None:
     """
     _held.append(held := _Held(folder))
     with suppress(Exception):
-        jvm, function = frame.sparkSession._jvm, frame._jdf.queryExecution().logical().func().func()
-        held.jvm, held.weak_reference = jvm, jvm.java.lang.ref.WeakReference(function)
+        jvm, function = frame.sparkSession._jvm, frame._jdf.queryExecution().logical().functionExpr().func()
+        held.jvm, held.weak_reference = jvm, jvm.java.util.WeakHashMap()
+        # Asking a plain WeakReference would hand the object to Python, and so keep it alive.
+        held.weak_reference.put(function, True)
 
 
 def delete_unused() -> None:
@@ -48,7 +50,7 @@ def delete_unused() -> None:
         with suppress(Exception):  # the JVM may be gone. The folder then goes when Python exits.
             if held is watched[0]:
                 held.jvm.java.lang.System.gc()
-            if held.weak_reference.get() is None:
+            if held.weak_reference.isEmpty():
                 held.folder.delete()
                 _held.remove(held)
 

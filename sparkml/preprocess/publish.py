@@ -17,11 +17,13 @@ from sparkml.cluster.parcel import Parcel
 from sparkml.dataset import interop, ownership
 from sparkml.dataset import manifest as manifests
 from sparkml.dataset.manifest import Manifest, Shard
+from sparkml.messages import log
 from sparkml.preprocess import report
 from sparkml.preprocess.items import EXTRA
 from sparkml.preprocess.plan import Plan
 from sparkml.preprocess.shards import Receipt, read_record
 from sparkml.preprocess.workspace import Workspace
+from sparkml.storage.causes import cause_of
 from sparkml.tfrecord.columns import describe_type
 
 
@@ -79,7 +81,13 @@ def publish(outcome: Outcome, request: dict[str, Any], workspace: Workspace) -> 
         if file.checksum is None and file.name in manifest.files:
             (staged / file.name).move_to(output / file.name)
     (staged / manifests.NAME).move_to(output / manifests.NAME)
-    settle(manifest, workspace)
+    try:
+        settle(manifest, workspace)
+    except OSError as error:
+        log.warning(
+            f"{output} is published, but clearing up after it failed: {cause_of(error) or error} "
+            "Run the same command again to finish that."
+        )
     return manifest
 
 

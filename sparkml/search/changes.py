@@ -59,9 +59,17 @@ def changes_between(old: Settings, new: Settings) -> list[Change]:
         changes.append(Change(Subject.TRAINER, "the trainer's code has changed", _diff(old, new)))
     for subject, keys in ((Subject.TRAINER, ["values"]), (Subject.INCIDENTAL, ["captured", "incidental"])):
         names = {name: None for key in keys for name in changed_names(old.get(key, {}), new.get(key, {}))}
+        if subject is Subject.TRAINER:
+            names |= dict.fromkeys([*_became_incidental(old, new), *_became_incidental(new, old)])
         if names:
             changes.append(Change(subject, f"the trainer uses other values of {some(names, 20)}"))
     return changes
+
+
+def _became_incidental(old: Settings, new: Settings) -> list[str]:
+    """The names of the values that were a list or an object, and are now a single number, text or None."""
+    gone = old.get("values", {}).keys() - new.get("values", {}).keys()
+    return sorted(gone & new.get("incidental", {}).keys())
 
 
 def _dataset(settings: Settings) -> str:

@@ -15,7 +15,7 @@ from contextlib import suppress
 from typing import Any
 
 from sparkml.errors import SparkMLError, check_format_version
-from sparkml.storage import Location, ledger
+from sparkml.storage import Local, Location, ledger
 
 FORMAT_VERSION = 2
 FOLDER = "journal"
@@ -204,6 +204,8 @@ class Journal:
             self._recent.append((first, data))
             if len(self._recent) >= _MERGE_AT:
                 self.merge()
+            elif isinstance(self._search, Local):  # elsewhere, each write is a request that is paid for
+                note_length(self._search, first)
 
     def merge(self) -> None:
         """Joins the recent files into one, and notes the journal's length."""

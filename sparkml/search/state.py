@@ -276,6 +276,8 @@ class SearchState:
 
     def _on_opened(self, record: Record) -> None:
         self.settings, self.outcome, self.reason = record["settings"], None, None
+        if (self.goal.metric, self.goal.mode) != (self.settings["metric"], self.settings["mode"]):
+            self._forget_pruned_checkpoints()
         self.goal.metric, self.goal.mode = self.settings["metric"], self.settings["mode"]
         self._suspend(record)
         self.turns += [record["turn"]] if "turn" in record else []
@@ -287,6 +289,15 @@ class SearchState:
             trial.rescore()
             if trial.lacks_only_the_metric and trial.loss is not None:  # the metric's name has been mended
                 trial.state, trial.error, trial.lacks_only_the_metric = "complete", None, False
+
+    def _forget_pruned_checkpoints(self) -> None:
+        """Before the goal changes. The epoch that is best by the new one may have lost its checkpoint long ago."""
+        borrowed = {trial.adoptions[-1]["checkpoint"] for trial in self.trials if trial.adoptions}
+        for trial in self.everything:
+            kept = {*trial.checkpoints_worth_keeping().values(), *borrowed}
+            trial.checkpoints = {epoch: path for epoch, path in trial.checkpoints.items() if path in kept}
+            if trial.loss is not None and trial.checkpoints:
+                trial.set_by.add(trial.checkpoints[trial.best_checkpoint_epoch() or max(trial.checkpoints)])
 
     def _on_salvaged(self, record: Record) -> None:
         self.turns, self.was_salvaged = [], True

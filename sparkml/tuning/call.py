@@ -160,9 +160,11 @@ class SearchCall:
     def _read_folder(self) -> tuple[SearchState, dict[str, Any], str]:
         """The search to go on with, or an empty one; this call's settings; and the MLflow store."""
         options, data = self._options, self._data
-        if options.resume == "salvage" and not options.overwrite:
-            folders.salvage(self.folder)
-        state = SearchState() if options.overwrite else folders.read_search(self.folder)
+        salvages = options.resume == "salvage" and not options.overwrite
+        if salvages:
+            state = SearchState.read_until_damage(self.folder)[0]
+        else:
+            state = SearchState() if options.overwrite else folders.read_search(self.folder)
         tracking_uri = store.choose_uri(options.tracking_uri, state.settings.get("tracking_uri"))
         if tracking_uri != store.NONE:
             store.require_free_link(self.folder)
@@ -189,11 +191,14 @@ class SearchCall:
             "experiment": options.experiment or state.settings.get("experiment"),
             "tracking_uri": without_secrets(tracking_uri),
         }
+        if state.settings and not resuming.has_nothing_to_lose(state):
+            resuming.require_comparable(state, settings, options.resume == "force", self.folder)
+        if salvages:  # only now, so that a call that is refused changes nothing
+            folders.salvage(self.folder)
+            state = folders.read_search(self.folder)
         if resuming.has_nothing_to_lose(state):
             log.info(f"No trial in {self.folder} reported or stored anything, so the search starts again.")
             state = SearchState()
-        elif state.settings:
-            resuming.require_comparable(state, settings, options.resume == "force", self.folder)
         return state, settings, tracking_uri
 
     def _plan(self, state: SearchState, settings: dict[str, Any]) -> Journal:
@@ -204,6 +209,9 @@ class SearchCall:
         retries_all = options.retry_failed or resuming.has_no_result(state)
         longer = resuming.trials_to_extend(state, settings)
         if before:
+            has_work = bool(longer or work_left(state, options) or (retries_all and resuming.has_failures(state)))
+            resuming.check_new_metric(state, settings, has_work, self.folder)
+            resuming.warn_of_changes(state, settings)
             ended = sum(trial.is_final for trial in state.trials)
             log.info(f"Resuming {self.folder}, where {plural(ended, 'trial')} had ended.")
         else:
@@ -214,8 +222,6 @@ class SearchCall:
             fields = {"after_epoch": retry.after_epoch, "set_by": list(retry.set_by)}
             state.apply(journal.add("retried", trial=retry.trial.number, **fields))
         state.apply_all(journal.add("extended", trial=trial.number) for trial in longer)
-        if before and before["metric"] != options.metric:
-            resuming.check_new_metric(state, bool(work_left(state, options)), self.folder)
         folders.require_checkpoints(self.folder, [trial for trial in state.everything if not trial.is_final])
         return journal
 

@@ -67,7 +67,10 @@ def verify(folder: Location) -> tuple[SearchState, list[str]]:
             kept = trial.checkpoints_worth_keeping().values()
             paths += [path for path in kept if is_promised or path in listed]
         for path in paths:
-            faults += stored.faults(folder, path, read=True)
+            found = stored.faults(folder, path, read=True)
+            if not found and path not in trial.without_ledger and not stored.ledger_of(folder, path).is_stored:
+                found = [f"{folder / path} has no ledger, so it cannot be checked. Copy the .sparkml folders too."]
+            faults += found
     return state, faults
 
 
@@ -77,6 +80,20 @@ def salvage(folder: Location) -> None:
     aside = folder / f"salvaged-{time.strftime('%Y%m%d-%H%M%S')}-{uuid.uuid4().hex[:4]}"
     logs = _unrecorded_logs(folder, _trial_names(folder), _logs_of(state))
     is_cut = bool(damage or logs)
+    # A trial's model has one path, so one that trained on after the cut has replaced the model that is recorded.
+    later = [record for record in _sound_records(folder) if record["n"] >= state.length]
+    replaced = {record.get("model") for record in later}
+    without_model = [
+        trial
+        for trial in state.everything
+        if trial.model and (trial.model in replaced or stored.faults(folder, trial.model, read=True))
+    ]
+    for trial in without_model:
+        assert trial.model
+        _move_aside(
+            stored.ledger_of(folder, trial.model, is_version_1=trial.model in trial.without_ledger), folder, aside
+        )
+        log.warning(f"The model of {trial.name} is not as it was recorded. It is now in {aside}, and is made again.")
     if is_cut:
         # The journal goes last, so that an interrupted salvage is found unfinished and can be run again.
         recorded = {path for trial in state.everything for path in trial.stored}
@@ -93,8 +110,10 @@ def salvage(folder: Location) -> None:
     if is_cut:
         writer.add("salvaged")
     for trial in state.everything:
-        if unsound := _unsound_checkpoints(folder, trial, may_be_extended=len(state.trials) == 1):
+        if unsound := _unsound_checkpoints(folder, trial, len(state.trials) == 1 or trial in without_model):
             writer.add("dropped", trial=trial.number, checkpoints=unsound)
+        if trial in without_model:
+            writer.add("extended", trial=trial.number)
     writer.flush()
 
 

@@ -10,6 +10,7 @@ from sparkml.search import stored
 from sparkml.search.changes import Change, Settings, Subject, changes_between
 from sparkml.search.state import SearchState, TrialState
 from sparkml.storage import Location
+from sparkml.training.outputs import F1_METRICS
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,11 @@ def has_no_result(state: SearchState) -> bool:
     )
 
 
+def has_failures(state: SearchState) -> bool:
+    """Whether any trial has ended in a way that a retry may mend."""
+    return any(trial.state in ("failed", "timed_out") for trial in state.everything)
+
+
 def has_nothing_to_lose(state: SearchState) -> bool:
     """Whether the search failed with no trial having reported or stored anything. Only then may it start again."""
     return has_no_result(state) and not any(trial.history or trial.stored for trial in state.everything)
@@ -49,6 +55,11 @@ def require_comparable(old: SearchState, settings: Settings, force: bool, folder
             + "\n".join(line for change in changes for line in _lines(change))
             + '\nChoose another output, pass resume="force" to go on anyway, or overwrite=True to start again.'
         )
+
+
+def warn_of_changes(old: SearchState, settings: Settings) -> None:
+    """Tells how a call that goes ahead differs from the one before it."""
+    changes = changes_between(old.settings, settings)
     if changes and not has_no_result(old):
         summaries = "; ".join(change.summary for change in changes)
         log.warning(f"Since the last call, {summaries}. The results mark the earlier trials with before_change.")
@@ -62,14 +73,17 @@ def _lines(change: Change) -> list[str]:
     return [f"  {change.summary}:", *(f"    {line}" for line in change.details)]
 
 
-def check_new_metric(state: SearchState, has_work: bool, folder: Location) -> None:
+def check_new_metric(old: SearchState, settings: Settings, has_work: bool, folder: Location) -> None:
     """Refuses a changed metric that no trial has given and none will. If some may yet, it only warns."""
-    metric = state.goal.metric
-    given = {name for trial in state.trials for each in (*trial.history.values(), trial.returned) for name in each}
-    if metric in given or not given:
+    metric = settings["metric"]
+    given = {name for trial in old.trials for each in (*trial.history.values(), trial.returned) for name in each}
+    if metric == old.settings["metric"] or metric in given or not given:
         return
     told = f"No trial in {folder} has given the metric {metric!r}. {did_you_mean(metric, sorted(given), 'They gave')}"
-    if not has_work:
+    has_new_trainer = any(change.subject is not Subject.GOAL for change in changes_between(old.settings, settings))
+    has_shown_all = any(trial.is_usable for trial in old.trials)
+    may_come = has_new_trainer or not has_shown_all or metric in F1_METRICS  # those are given only when asked for
+    if not (has_work and may_come):
         raise SparkMLError(f"{told} Nothing was changed.")
     log.warning(f"{told} So those trials have no score.")
 

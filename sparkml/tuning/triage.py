@@ -64,6 +64,8 @@ def why_no_result(state: SearchState) -> str:
         if epochs := sorted(culprit.checkpoints_worth_keeping()):
             folder = f"{trial_folder(culprit.number)}/{stored.CHECKPOINTS}"
             lines.append(f"Its checkpoints are kept in {folder}, in the search's folder. Their epochs: {some(epochs)}.")
+    if any(trial.state in ("failed", "timed_out") and trial.score is not None for trial in state.trials):
+        lines.append("To go on with the failed trials, pass retry_failed=True to tune, or call train again.")
     return "\n".join(lines)
 
 

@@ -13,7 +13,7 @@ from sparkml import SparkMLError
 from sparkml.evaluation import gates, ownership, predict, scratch
 from sparkml.profiling.result import as_profile, output_folder
 from sparkml.storage import locate
-from tests.helpers import PROJECT, put, write_classes
+from tests.helpers import PROJECT, put, wait_until, write_classes
 
 pytestmark = pytest.mark.usefixtures("spark")
 
@@ -83,8 +83,8 @@ def test_working_files_go_once_nothing_can_read_them(model, monkeypatch, tmp_pat
     assert derived.count() == 20 and len(list(Path("scratch").glob(".sparkml-*"))) == is_large
     del derived
     gc.collect()
-    scratch.delete_unused()
-    assert list(Path("scratch").glob(".sparkml-*")) == []
+    # Py4J tells the JVM of dropped objects from a thread of its own.
+    wait_until(lambda: scratch.delete_unused() or not list(Path("scratch").glob(".sparkml-*")), 30)
     assert ownership.predictions_ledger(locate("answers.parquet")).files
 
 

@@ -49,7 +49,8 @@ def test_a_disk_that_fills_at_any_write_leaves_the_old_dataset(monkeypatch, said
         assert_sound("out", (8, 8, 3))
     assert failing > 10 and "Reusing 3 of 3 shards" in said.text
     assert_sound("out", (4, 4, 3))
-    assert {name for name in os.listdir("out") if name != ".lease"} == {
+    sparkml.prepare("in", "out", size=4)  # it clears up, where the disk filled just after the publishing
+    assert {name for name in os.listdir("out") if name not in (".lease", ".sparkml")} == {
         "manifest.json",
         *(manifest := sparkml.open_dataset("out")._manifest).files,
         *(shard.name for shard in manifest.shards),

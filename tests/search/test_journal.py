@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from sparkml import SparkMLError, open_search
-from sparkml.search.journal import FORMAT_VERSION, Journal, JournalReader
+from sparkml.search.journal import FORMAT_VERSION, Journal, JournalReader, note_length
 from sparkml.storage import locate
 from tests.helpers import PROJECT
 
@@ -54,6 +54,7 @@ def test_a_last_write_torn_anywhere_loses_only_itself():
         journal.flush()
         assert texts() == [*kept, "z"]
         Path("journal/0000000003.jsonl").unlink(missing_ok=True)
+        note_length(locate("."), 2)
 
 
 def test_damage_in_the_middle_is_refused():
@@ -96,6 +97,13 @@ def test_a_missing_file_is_named_even_at_the_end(index):
     file = write_closed(["ab", "cd", "ef"])[index]
     file.unlink()
     with pytest.raises(SparkMLError, match=f"{file.name} is missing"):
+        texts()
+
+
+def test_a_journal_whose_driver_was_killed_shows_that_it_has_lost_its_end():
+    for file in write("abcd")[2:]:
+        file.unlink()
+    with pytest.raises(SparkMLError, match=r"0000000002.jsonl is missing"):
         texts()
 
 

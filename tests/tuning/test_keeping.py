@@ -210,3 +210,76 @@ def test_overwriting_a_search_of_version_1_removes_what_its_journal_records():
     mine = [put("run/trials/trial-003/notes.txt", "mine"), put("run/trials/trial-000/checkpoints/best/total", "9")]
     search(lambda trial: 1, overwrite=True, trials=1)
     assert sorted(path for path in files() if "trials" in path.parts) == sorted(mine)
+
+
+def modelled(trial):
+    """It is best in epoch 2 of a short training and in the last of a long one, and its checkpoints are models."""
+    for epoch in trial.epochs():
+        put(trial.folder / "model/sparkml-model.json", "{}")
+        put(trial.folder / "model/epoch", str(epoch))
+        trial.report(loss=abs(epoch - 2) if epoch < 5 else -epoch, checkpoint=trial.folder / "model")
+
+
+def train_model(**options):
+    return sparkml.train(modelled, **{"output": "run", "metric": "loss", "tracking_uri": "none"} | options)
+
+
+def model_epoch():
+    return int(Path("run/trials/trial-000/model/epoch").read_text())
+
+
+@pytest.mark.slow
+def test_a_mended_metric_goes_on_from_the_checkpoints_that_were_kept(tmp_path):
+    put("fault", "full")
+    with pytest.raises(SparkMLError, match="disk is full"):
+        train(tmp_path, metric="los", mode="min")
+    Path("fault").unlink()
+    assert kept() == [3]
+    mended = train(tmp_path)
+    assert (mended.score, trained(), Path(mended.checkpoint, "epoch").read_text()) == (0, [1, 2, 3, 4], "3")
+
+
+@pytest.mark.slow
+def test_a_forced_misspelling_is_refused_even_with_epochs_left(said):
+    train_model(epochs=4)
+    before = files()
+    with pytest.raises(SparkMLError, match="Did you mean 'loss'"):
+        train_model(epochs=6, metric="los", mode="min", resume="force")
+    assert files() == before and "before_change" not in said.text
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("harm", ["journal", "model"])
+def test_salvage_makes_a_model_again_that_is_damaged_or_from_after_the_cut(harm):
+    train_model(epochs=2)
+    if harm == "journal":
+        train_model(epochs=6)
+        first = min(Path("run/journal").iterdir())
+        first.write_bytes(first.read_bytes().replace(b'"finished"', b'"finishes"'))
+        before = files()
+        with pytest.raises(SparkMLError, match="differs from this one"):
+            train_model(epochs=2, mode="max", resume="salvage")
+        assert files() == before
+    else:
+        put("run/trials/trial-000/model/epoch", "7")
+    assert (train_model(epochs=2, resume="salvage").score, model_epoch()) == (0, 2)
+    command_here("verify", "run")
+
+
+@pytest.mark.slow
+def test_verify_does_not_vouch_for_a_copy_that_lacks_its_ledgers():
+    train_model(epochs=1, output="first")
+    shutil.copytree("first", "run", ignore=shutil.ignore_patterns(".sparkml"))
+    with pytest.raises(SparkMLError, match="has no ledger, so it cannot be checked"):
+        command_here("verify", "run")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("values", [([1, 2], None), (None, [1, 2])])
+def test_a_capture_that_changes_its_kind_is_refused(values):
+    def tuned(widths):
+        return search(lambda trial: len(widths or ()), trials=1)
+
+    tuned(values[0])
+    with pytest.raises(SparkMLError, match="other values of widths"):
+        tuned(values[1])
