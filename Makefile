@@ -21,7 +21,7 @@ test-classic: .venv-classic/installed
 
 test-gpu: install
 	$(BIN)/python -m uv pip install --quiet --constraint constraints/current.txt --editable ".[gpu]"
-	SPARKML_TEST_GPU=1 $(RUN) pytest tests/cluster/test_real_gpu.py
+	SPARKML_TEST_GPU=1 $(RUN) pytest tests/slots/test_real_gpu.py
 
 lint: install
 	$(BIN)/ruff check .

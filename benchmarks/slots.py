@@ -18,12 +18,12 @@ from typing import Any
 
 import sparkml
 from benchmarks.common import peak_memory, scratch
-from sparkml.cluster.layout import Layout
-from sparkml.cluster.mailbox import Inbox, Outbox, events_folder, orders_folder
-from sparkml.cluster.pool import Pool
-from sparkml.cluster.session import Job
 from sparkml.search.journal import Journal
 from sparkml.search.state import SearchState
+from sparkml.slots.layout import Layout
+from sparkml.slots.mailbox import Inbox, Outbox, events_folder, orders_folder
+from sparkml.slots.pool import Pool
+from sparkml.spark.session import Job
 from sparkml.storage import Location, locate
 from sparkml.tuning.driver import Driver
 from sparkml.tuning.options import TuneOptions

@@ -101,7 +101,7 @@ def meter(data: sparkml.Dataset) -> None:
     """What measuring the pace costs, in calls of one model's step with and without it by turns."""
 
     def measure(trial: sparkml.Trial) -> float:
-        from sparkml.training.keras_loop import _Pace
+        from sparkml.training.keras.loop import _Pace
 
         loop = CNN._loop(trial)
         plain = loop.batches("train").repeat()

@@ -7,6 +7,7 @@ from sparkml.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from sparkml import models, tfrecord
+    from sparkml.compat.estimator import enable_estimator
     from sparkml.dataset.dataset import Dataset, open_dataset
     from sparkml.errors import SparkMLError
     from sparkml.evaluation.evaluate import evaluate
@@ -17,9 +18,8 @@ if TYPE_CHECKING:
     from sparkml.profiling.profile import profile
     from sparkml.profiling.result import Profile
     from sparkml.search.space import choice, constant, integer, loguniform, uniform
-    from sparkml.training.bridge import enable_estimator
-    from sparkml.training.estimator_trainer import EstimatorTrainer
-    from sparkml.training.keras_trainer import KerasTrainer
+    from sparkml.training.estimator.trainer import EstimatorTrainer
+    from sparkml.training.keras.trainer import KerasTrainer
     from sparkml.training.trial import Trial
     from sparkml.tuning.background import tune_in_background
     from sparkml.tuning.debug import debug_trial
@@ -70,9 +70,9 @@ _HOMES = {
     "profiling.profile": ("profile",),
     "profiling.result": ("Profile",),
     "search.space": ("choice", "constant", "integer", "loguniform", "uniform"),
-    "training.bridge": ("enable_estimator",),
-    "training.estimator_trainer": ("EstimatorTrainer",),
-    "training.keras_trainer": ("KerasTrainer",),
+    "compat.estimator": ("enable_estimator",),
+    "training.estimator.trainer": ("EstimatorTrainer",),
+    "training.keras.trainer": ("KerasTrainer",),
     "training.trial": ("Trial",),
     "tuning.background": ("tune_in_background",),
     "tuning.debug": ("debug_trial",),

@@ -8,13 +8,13 @@ import time
 from collections.abc import Callable, Collection, Iterator
 from typing import Any, NamedTuple
 
-from sparkml.cluster import checks
-from sparkml.cluster.child import run_in_child
-from sparkml.cluster.layout import Layout, plan_layout
-from sparkml.cluster.seat import take_seat
-from sparkml.cluster.session import Session, will_start_local
 from sparkml.errors import SparkMLError
-from sparkml.messages import plural, quietly
+from sparkml.logs import plural, quietly
+from sparkml.slots.allotment import allot
+from sparkml.slots.child import run_in_child
+from sparkml.slots.layout import Layout, plan_layout
+from sparkml.spark import checks
+from sparkml.spark.session import Session, will_start_local
 from sparkml.storage import Location, locate
 from sparkml.training import frameworks
 from sparkml.version import __version__
@@ -97,7 +97,7 @@ class _Doctor:
         layout = self.layout
 
         def task(number: int) -> str:
-            return run_in_child(_look_at_tensorflow, take_seat(layout, number).environment, "Loading TensorFlow")
+            return run_in_child(_look_at_tensorflow, allot(layout, number).environment, "Loading TensorFlow")
 
         host, found, cards = json.loads(self._outcome(task, 1, layout.gpus)[0])
         return f"TensorFlow {found} on {host} sees {plural(cards, 'GPU')}"

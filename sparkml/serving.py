@@ -12,12 +12,12 @@ from typing import Any
 
 import numpy as np
 
-from sparkml.cluster.parcel import Parcel
 from sparkml.dataset import pixels
 from sparkml.dataset.manifest import TRANSFORM
 from sparkml.errors import SparkMLError
 from sparkml.preprocess import images
 from sparkml.preprocess.images import BadImage, Geometry, Picture
+from sparkml.shipping.bundle import CodeBundle
 from sparkml.storage import Local
 from sparkml.training import outputs, saved
 from sparkml.training.scale import scale_of_model
@@ -43,8 +43,8 @@ class Predictor:
         self.batch_size = batch_size or max(16, min(256, 2**22 // math.prod(card["shape"])))
         self._stack, self._transform = ExitStack(), None
         if card["transform"]:
-            parcel = Parcel.restored((folder / TRANSFORM).read_bytes(), "The model's transform")
-            self._transform = self._stack.enter_context(parcel.opened())
+            bundle = CodeBundle.restored((folder / TRANSFORM).read_bytes(), "The model's transform")
+            self._transform = self._stack.enter_context(bundle.opened())
         model = saved.load(folder)
         self._call = getattr(model, "predict_on_batch", None) or model.predict
         self._scale_of = cache(partial(scale_of_model, model, card["shape"]))

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import settings
 
 import sparkml
-from sparkml.messages import log
+from sparkml.logs import log
 from tests.helpers import write_classes
 
 os.environ.update(

@@ -13,7 +13,7 @@ import sparkml
 from sparkml.cli.commands import app
 from sparkml.config.runner import Config
 from sparkml.config.sections import FUNCTIONS
-from sparkml.training.recipe import _RULES
+from sparkml.training.fit_settings import _RULES
 from tests.helpers import PROJECT, put, write_classes
 
 PAGES = [PROJECT / "README.md", PROJECT / "CONTRIBUTING.md", *sorted(PROJECT.glob("docs/*.md"))]

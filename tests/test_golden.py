@@ -8,12 +8,12 @@ import pytest
 
 import sparkml
 from sparkml import SparkMLError
+from sparkml.compat.estimator import is_native
 from sparkml.dataset.verify import faults
 from sparkml.profiling.result import as_profile
 from sparkml.serving import Predictor
 from sparkml.storage import locate
 from sparkml.storage.ledger import Ledger
-from sparkml.training.bridge import is_native
 from sparkml.tuning.folder import verify
 from tests.helpers import PROJECT, encoded, records
 

@@ -13,7 +13,7 @@ from scipy.special import softmax
 
 import sparkml
 from sparkml import SparkMLError
-from sparkml.training.bridge import is_native
+from sparkml.compat.estimator import is_native
 from tests.helpers import mlflow_runs, records, search, shared
 
 pytestmark = pytest.mark.usefixtures("spark")

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Sequence
 
 from sparkml.errors import SparkMLError, UsageError
-from sparkml.messages import log
+from sparkml.logs import log
 from sparkml.redaction import without_secrets
 
 

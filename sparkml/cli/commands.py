@@ -9,7 +9,7 @@ from typer import Argument, Option
 
 import sparkml
 from sparkml.errors import UsageError
-from sparkml.messages import log
+from sparkml.logs import log
 
 app = typer.Typer(
     help="From a pile of images to a tuned model. To see it work, run: sparkml demo",

@@ -7,7 +7,7 @@ from PIL import Image
 from sklearn.datasets import load_digits
 
 import sparkml
-from sparkml.messages import log
+from sparkml.logs import log
 
 
 def write_digits(folder: Path) -> None:

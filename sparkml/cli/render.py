@@ -16,18 +16,18 @@ from rich.table import Table
 from rich.text import Text
 
 from sparkml import pages
-from sparkml.cluster import lease
 from sparkml.dataset import manifest
 from sparkml.dataset.dataset import Dataset, open_dataset
 from sparkml.doctor import Finding
 from sparkml.errors import SparkMLError, some
 from sparkml.evaluation import gates
 from sparkml.evaluation.result import Evaluation
-from sparkml.messages import plural
+from sparkml.logs import plural
 from sparkml.profiling.result import Profile
 from sparkml.redaction import without_secrets
 from sparkml.reports import leaderboard
 from sparkml.search import journal
+from sparkml.slots import lease
 from sparkml.storage import locate
 from sparkml.tracking import store
 from sparkml.tuning import folder as search_folders

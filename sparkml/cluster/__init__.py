@@ -1,1 +1,1 @@
-"""Runs work on Spark: sessions, slots, the mailbox, trial processes and GPUs. It knows nothing of models."""
+"""Holds only what the pickles of the first release name."""

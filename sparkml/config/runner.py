@@ -6,22 +6,22 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from sparkml.cluster.layout import require_workstation_gpus
-from sparkml.cluster.parcel import pack
-from sparkml.cluster.session import will_start_local
 from sparkml.config.document import Document
 from sparkml.config.sections import FUNCTIONS, TEXT_KEYS, VERBS, Arguments, keys_of, require_known
 from sparkml.errors import Mistakes, SparkMLError, UsageError
-from sparkml.messages import log
+from sparkml.logs import log
 from sparkml.preprocess.prepare import prepare
 from sparkml.search.samplers import random_points
 from sparkml.search.state import SearchState
+from sparkml.shipping.bundle import pack
+from sparkml.slots.layout import require_workstation_gpus
+from sparkml.spark.session import will_start_local
 from sparkml.storage import PathLike, locate
 from sparkml.tracking import provenance
 from sparkml.training.preload import Preload
-from sparkml.tuning.agenda import trial_seed
 from sparkml.tuning.debug import debug_trial
 from sparkml.tuning.options import TuneOptions, needs_data
+from sparkml.tuning.queue import trial_seed
 
 # What a section takes from those before it, where it does not say: its key, and the sections that can supply that.
 _FEEDS: dict[str, dict[str, tuple[str, ...]]] = {
@@ -162,9 +162,9 @@ class Config:
         data = tuning.get("data") or (prepare(**self.sections["prepare"]) if "prepare" in self.sections else None)
         drawn = " The search has not run that trial, so these were drawn for it." * (known is None)
         log.info(f"Running trial {number} in this process, with {params}.{drawn}")
-        parcel = pack(options.trainer, "The trainer")
-        Preload.guess(options.trainer, parcel).apply(required=True)
-        with parcel.opened() as trainer:
+        bundle = pack(options.trainer, "The trainer")
+        Preload.guess(options.trainer, bundle).apply(required=True)
+        with bundle.opened() as trainer:
             return debug_trial(
                 trainer, data, params=params, metric=options.metric, epochs=options.epochs, seed=seed, number=number
             )

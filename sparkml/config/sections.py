@@ -7,7 +7,6 @@ import re
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from sparkml.cluster.reference import refer_to
 from sparkml.errors import Mistakes, UsageError, did_you_mean
 from sparkml.evaluation.evaluate import evaluate
 from sparkml.evaluation.options import EvaluateOptions
@@ -16,9 +15,10 @@ from sparkml.preprocess.options import PrepareOptions
 from sparkml.preprocess.prepare import prepare
 from sparkml.profiling.profile import ProfileOptions, profile
 from sparkml.search import space as spaces
+from sparkml.shipping.reference import refer_to
 from sparkml.storage import locate
-from sparkml.training.estimator_trainer import EstimatorTrainer
-from sparkml.training.keras_trainer import KerasTrainer
+from sparkml.training.estimator.trainer import EstimatorTrainer
+from sparkml.training.keras.trainer import KerasTrainer
 from sparkml.tuning.options import TuneOptions
 from sparkml.tuning.train import mode_of, train
 from sparkml.tuning.tune import tune

@@ -15,7 +15,7 @@ import pyarrow as pa
 
 from sparkml.config.schema import schema_text
 from sparkml.errors import SparkMLError, some
-from sparkml.messages import plural, quietly
+from sparkml.logs import plural, quietly
 from sparkml.preprocess.items import Reader
 from sparkml.preprocess.options import PrepareOptions
 from sparkml.preprocess.plan import make_plan

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
-from sparkml.cluster.session import Session
 from sparkml.dataset.arrays import require_whole
 from sparkml.dataset.manifest import Manifest, Shard
 from sparkml.dataset.verify import shard_fault
 from sparkml.errors import SparkMLError
+from sparkml.spark.session import Session
 from sparkml.storage import Location
 from sparkml.storage.causes import stopping_plainly
 from sparkml.tfrecord.frames import to_frame

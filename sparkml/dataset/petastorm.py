@@ -15,12 +15,12 @@ import pyarrow as pa
 from pyarrow import parquet
 
 from sparkml import resources
-from sparkml.cluster.checks import require_shared
-from sparkml.cluster.session import Session
 from sparkml.dataset import arrays, pixels
 from sparkml.dataset.manifest import Manifest, Shard
 from sparkml.errors import SparkMLError
-from sparkml.messages import log
+from sparkml.logs import log
+from sparkml.spark.checks import require_shared
+from sparkml.spark.session import Session
 from sparkml.storage import Location
 from sparkml.storage.causes import stopping_plainly
 from sparkml.storage.ledger import File, Ledger

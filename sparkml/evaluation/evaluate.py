@@ -11,8 +11,6 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from sparkml.cluster.parcel import pack
-from sparkml.cluster.session import Session
 from sparkml.errors import SparkMLError, UsageError, some
 from sparkml.evaluation import frames, overlap, ownership
 from sparkml.evaluation.frames import Predicted, is_frame
@@ -27,8 +25,10 @@ from sparkml.evaluation.result import Evaluation
 from sparkml.evaluation.sheets import write_csv
 from sparkml.evaluation.slicing import Slicer, column_named
 from sparkml.evaluation.tally import BASELINE, GROUP, GROUPS, Tally
-from sparkml.messages import log, plural
+from sparkml.logs import log, plural
 from sparkml.preprocess.options import PrepareOptions
+from sparkml.shipping.bundle import pack
+from sparkml.spark.session import Session
 from sparkml.storage import Location, PathLike, locate
 from sparkml.storage.causes import stopping_plainly
 from sparkml.tracking import results, store

@@ -5,16 +5,16 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
-from sparkml.cluster.session import Session
 from sparkml.errors import SparkMLError, UsageError, did_you_mean
 from sparkml.evaluation.inputs import DefaultSplit
 from sparkml.evaluation.options import EvaluateOptions
 from sparkml.evaluation.problems import Classes, Numbers, Problem, Sequences
 from sparkml.evaluation.slicing import column_named
 from sparkml.evaluation.tally import BASELINE
-from sparkml.messages import log
+from sparkml.logs import log
 from sparkml.preprocess.labels import in_label_order
 from sparkml.preprocess.options import split_name
+from sparkml.spark.session import Session
 
 _MOST_CLASSES = 10_000
 _FRACTIONS = ("float", "double", "decimal")

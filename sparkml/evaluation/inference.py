@@ -14,22 +14,22 @@ from typing import Any
 import pyarrow as pa
 from pydantic import Field
 
-from sparkml.cluster import checks
-from sparkml.cluster.child import run_in_child
-from sparkml.cluster.layout import Layout, plan_layout
-from sparkml.cluster.seat import take_seat
-from sparkml.cluster.session import Session, find_session
 from sparkml.errors import SparkMLError
 from sparkml.evaluation import overlap
 from sparkml.evaluation.inputs import Files, Shards, dataset_in
 from sparkml.evaluation.models import Model
-from sparkml.messages import log, plural, quietly
+from sparkml.logs import log, plural, quietly
 from sparkml.options import Gpus, Options
 from sparkml.preprocess.images import BadImage
 from sparkml.preprocess.options import PrepareOptions
 from sparkml.preprocess.workspace import Workspace, read_table, write_table
 from sparkml.reports.progress import counting
 from sparkml.serving import Predictor
+from sparkml.slots.allotment import allot
+from sparkml.slots.child import run_in_child
+from sparkml.slots.layout import Layout, plan_layout
+from sparkml.spark import checks
+from sparkml.spark.session import Session, find_session
 from sparkml.storage import Location
 from sparkml.training import frameworks
 
@@ -68,7 +68,7 @@ class _Work:
     with_digests: bool
 
     def in_slot(self, layout: Layout, tasks: int, number: int) -> str:
-        environment = take_seat(layout, number).environment | {"TF_USE_LEGACY_KERAS": "0"}
+        environment = allot(layout, number).environment | {"TF_USE_LEGACY_KERAS": "0"}
         done = set(self.results.names())  # by an earlier attempt of this task
         chunks = [index for index in range(number, len(self.inputs.sizes), tasks) if str(index) not in done]
         return run_in_child(partial(self._in_child, chunks), environment, "Prediction") if chunks else ""

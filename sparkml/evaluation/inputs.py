@@ -15,7 +15,7 @@ from sparkml.dataset import arrays, manifest, pixels
 from sparkml.dataset.dataset import Dataset, as_dataset
 from sparkml.dataset.manifest import Manifest, Shard
 from sparkml.errors import SparkMLError, did_you_mean
-from sparkml.messages import log
+from sparkml.logs import log
 from sparkml.preprocess import images
 from sparkml.preprocess.images import BadImage, Geometry
 from sparkml.preprocess.items import EXTRA, Reader

@@ -10,14 +10,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import xxhash
 
-from sparkml.cluster.session import Session
 from sparkml.dataset import arrays, pixels
 from sparkml.dataset.dataset import Dataset, open_dataset
 from sparkml.dataset.manifest import Manifest, Shard
 from sparkml.errors import SparkMLError
 from sparkml.evaluation.inputs import Files, Shards
 from sparkml.evaluation.models import Model, TrainingData
-from sparkml.messages import log
+from sparkml.logs import log
+from sparkml.spark.session import Session
 from sparkml.storage import Location
 
 MOST_TRAINING_IMAGES = 1_000_000  # comparing takes reading them all

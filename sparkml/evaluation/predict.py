@@ -10,7 +10,7 @@ from sparkml.errors import SparkMLError, UsageError
 from sparkml.evaluation import ownership, scratch, sheets
 from sparkml.evaluation.inference import PLACE, Inference, InferenceOptions, Predictions
 from sparkml.evaluation.models import found_model
-from sparkml.messages import log, plural
+from sparkml.logs import log, plural
 from sparkml.preprocess.options import PrepareOptions
 from sparkml.storage import Location, PathLike, locate
 from sparkml.storage.causes import stopping_plainly

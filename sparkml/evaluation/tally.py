@@ -15,12 +15,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from scipy import sparse
 
-from sparkml.cluster.parcel import Parcel
 from sparkml.errors import SparkMLError
 from sparkml.evaluation import curves
 from sparkml.evaluation.inference import PLACE
 from sparkml.evaluation.problems import Blocks, Classes, Problem, Scored
 from sparkml.evaluation.slicing import Slicing
+from sparkml.shipping.bundle import CodeBundle
 
 GROUP = "sparkml:group"
 GROUPS = 32  # each slice's records fall at random into this many, for the jackknife
@@ -62,7 +62,7 @@ def _gatherer(targets: np.ndarray, sources: np.ndarray, shape: tuple[int, int]) 
 class Tally:
     problems: dict[str, Problem]  # the model's under "", and perhaps the baseline's under BASELINE
     slicings: list[Slicing]
-    custom: Parcel | None
+    custom: CodeBundle | None
     sums: dict[int, Sums | None] = field(default_factory=dict)  # None for an unasked slicing with too many slices
     confusion: Any = None
     mistakes: list[dict[str, Any]] = field(default_factory=list)

@@ -17,7 +17,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import xxhash
 
-from sparkml.messages import log
+from sparkml.logs import log
 from sparkml.preprocess.formats import HEAD_BYTES, image_format
 from sparkml.preprocess.images import BadImage
 from sparkml.preprocess.workspace import Workspace

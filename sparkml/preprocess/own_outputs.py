@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from sparkml.dataset import manifest as manifests
 from sparkml.dataset import ownership, petastorm
 from sparkml.errors import SparkMLError, some
-from sparkml.messages import log
+from sparkml.logs import log
 from sparkml.preprocess.formats import IMAGE_ENDINGS
 from sparkml.preprocess.items import REASONS, as_id
 from sparkml.search import journal

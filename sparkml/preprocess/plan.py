@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sparkml.errors import SparkMLError
-from sparkml.messages import log, plural
+from sparkml.logs import log, plural
 from sparkml.preprocess import images, labels, splits
 from sparkml.preprocess.images import BadImage, Geometry
 from sparkml.preprocess.items import GROUP, IDENTITY, Listing, Reader

@@ -13,18 +13,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import xxhash
 
-from sparkml.cluster import lease
-from sparkml.cluster.captured import changed_names
-from sparkml.cluster.parcel import Parcel, pack
-from sparkml.cluster.reference import Reference
-from sparkml.cluster.session import find_session
 from sparkml.dataset import manifest as manifests
 from sparkml.dataset import ownership
 from sparkml.dataset.arrays import require_whole
 from sparkml.dataset.dataset import Dataset, as_dataset
 from sparkml.dataset.manifest import Manifest
 from sparkml.errors import SparkMLError, UsageError, some
-from sparkml.messages import log, plural
+from sparkml.logs import log, plural
 from sparkml.preprocess import labels, report
 from sparkml.preprocess.items import REASONS, Reader
 from sparkml.preprocess.options import PrepareOptions
@@ -34,6 +29,11 @@ from sparkml.preprocess.shards import Receipt, ShardWriter
 from sparkml.preprocess.sources import archives, open_source
 from sparkml.preprocess.workspace import WAY_ON, Workspace
 from sparkml.reports.progress import duration
+from sparkml.shipping.bundle import CodeBundle, pack
+from sparkml.shipping.captured import changed_names
+from sparkml.shipping.reference import Reference
+from sparkml.slots import lease
+from sparkml.spark.session import find_session
 from sparkml.storage import PathLike, locate
 from sparkml.storage.causes import stopping_plainly
 from sparkml.storage.ledger import require_folder
@@ -70,7 +70,7 @@ def prepare(
     }
     model = None if like is None else as_dataset(like)._manifest
     options = _like(model, PrepareOptions.check(given)) if model else PrepareOptions.check(given)
-    parcel = pack(transform, "transform") if transform else None
+    bundle = pack(transform, "transform") if transform else None
     folder = locate(output)
     with stopping_plainly(folder, WAY_ON):
         workspace = Workspace(folder, find_session(source.sparkSession if hasattr(source, "mapInArrow") else spark))
@@ -80,7 +80,7 @@ def prepare(
         try:
             with lease.Lease(folder):
                 try:
-                    return Dataset(folder, _prepare(source, options, parcel, model, workspace))
+                    return Dataset(folder, _prepare(source, options, bundle, model, workspace))
                 finally:
                     with suppress(OSError):
                         workspace.clear(keep_shards=True)
@@ -107,7 +107,7 @@ def _digest(*values: object) -> str:
 
 
 def _prepare(
-    given: Any, options: PrepareOptions, transform: Parcel | None, like: Manifest | None, workspace: Workspace
+    given: Any, options: PrepareOptions, transform: CodeBundle | None, like: Manifest | None, workspace: Workspace
 ) -> Manifest:
     started, output = time.monotonic(), workspace.output
     asked = options.model_dump(mode="json", exclude={"overwrite", "max_rejected", "images", "transform"})
@@ -163,7 +163,7 @@ def _prepare(
 
 
 def _changes(
-    stored: dict[str, Any], asked: dict[str, Any], options: PrepareOptions, transform: Parcel | None
+    stored: dict[str, Any], asked: dict[str, Any], options: PrepareOptions, transform: CodeBundle | None
 ) -> list[str]:
     """How this call differs from a stored request. An option that is newer than that request had its default."""
     before = options.check({}).model_dump(mode="json") | stored["options"]

@@ -13,16 +13,16 @@ import pyarrow.compute as pc
 import xxhash
 from pyarrow import parquet
 
-from sparkml.cluster.parcel import Parcel
 from sparkml.dataset import interop, ownership
 from sparkml.dataset import manifest as manifests
 from sparkml.dataset.manifest import Manifest, Shard
-from sparkml.messages import log
+from sparkml.logs import log
 from sparkml.preprocess import report
 from sparkml.preprocess.items import EXTRA
 from sparkml.preprocess.plan import Plan
 from sparkml.preprocess.shards import Receipt, read_record
 from sparkml.preprocess.workspace import Workspace
+from sparkml.shipping.bundle import CodeBundle
 from sparkml.storage.causes import cause_of
 from sparkml.tfrecord.columns import describe_type
 
@@ -34,7 +34,7 @@ class Outcome:
     receipts: list[Receipt]  # one for each of the plan's shards
     rejected: pa.Table
     ignored: pa.Table
-    transform: Parcel | None
+    transform: CodeBundle | None
 
 
 def publish(outcome: Outcome, request: dict[str, Any], workspace: Workspace) -> Manifest:

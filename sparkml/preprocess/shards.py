@@ -13,11 +13,11 @@ import numpy as np
 import pyarrow as pa
 import xxhash
 
-from sparkml.cluster.parcel import Parcel
 from sparkml.dataset import pixels
 from sparkml.preprocess import images
 from sparkml.preprocess.images import BadImage, Geometry
 from sparkml.preprocess.items import EXTRA, Reader
+from sparkml.shipping.bundle import CodeBundle
 from sparkml.storage import Location
 from sparkml.tfrecord import example
 from sparkml.tfrecord.columns import feature_column
@@ -65,7 +65,7 @@ class ShardWriter:
     geometry: Geometry
     encoding: str
     label_kind: str | None
-    transform: Parcel | None
+    transform: CodeBundle | None
 
     def key(self, items: pa.Table) -> str:
         """Names a shard by all that decides its content, so that a finished one can be reused."""

@@ -9,9 +9,9 @@ from typing import Any
 
 import pyarrow as pa
 
-from sparkml.cluster.checks import require_shared, unshared
-from sparkml.cluster.session import Job, Session
 from sparkml.reports.progress import counting
+from sparkml.spark.checks import require_shared, unshared
+from sparkml.spark.session import Job, Session
 from sparkml.storage import Location
 from sparkml.storage.causes import stopping_plainly
 

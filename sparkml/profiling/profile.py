@@ -10,23 +10,23 @@ from typing import Any
 import numpy as np
 from pydantic import Field, field_validator
 
-from sparkml.cluster.checks import scratch_folder
-from sparkml.cluster.layout import plan_layout
-from sparkml.cluster.session import Session
 from sparkml.dataset import arrays
 from sparkml.dataset.dataset import Dataset, as_dataset
 from sparkml.errors import SparkMLError, UsageError
-from sparkml.messages import log, quietly
+from sparkml.logs import log, quietly
 from sparkml.options import Gpus, Options
 from sparkml.preprocess.prepare import prepare
 from sparkml.profiling.advice import Paces
 from sparkml.profiling.probe import AGAIN, AS_GIVEN, SETTING, Probe
 from sparkml.profiling.result import REPORT, TRACE, Profile, as_profile, output_folder
 from sparkml.search.space import constant
+from sparkml.slots.layout import plan_layout
+from sparkml.spark.checks import scratch_folder
+from sparkml.spark.session import Session
 from sparkml.storage import Location, PathLike
 from sparkml.storage.causes import stopping_plainly
 from sparkml.tracking import results, store
-from sparkml.training.recipe import Recipe
+from sparkml.training.fit_settings import FitSettings
 from sparkml.tuning.options import needs_data
 from sparkml.tuning.result import SearchResult, TrialResult, open_search
 from sparkml.tuning.train import as_params, as_trial
@@ -78,7 +78,7 @@ def profile(
     if dataset is None and needs_data(trainer):
         raise UsageError(f"{type(trainer).__name__} needs a dataset. Pass one as data.", ("data",))
     values, uri = as_params(params), store.choose_uri(tracking_uri)
-    Recipe.of(values)
+    FitSettings.of(values)
     with stopping_plainly(folder or "the profile", "Run it again."):
         session = Session(spark)
         scratch = scratch_folder(session, folder, dataset._folder if dataset else None)
@@ -148,7 +148,7 @@ class _Measuring:
             self._paces.add(each["setting"], _pace(each))
 
     def _alternatives(self) -> Settings:
-        recipe, trainer, data = Recipe.of(self._params), self._options.trainer, self._data
+        recipe, trainer, data = FitSettings.of(self._params), self._options.trainer, self._data
         changes: list[dict[str, Any]] = [{"batch_size": recipe.batch_size * 2}, {"fit_xla": not recipe.xla}]
         if trainer._needs == "keras":
             changes.append({"fit_steps_per_execution": 1 if (recipe.steps_per_execution or 1) > 16 else 32})

@@ -13,7 +13,7 @@ from rich.table import Table
 from rich.text import Text
 
 from sparkml.errors import some
-from sparkml.messages import plural
+from sparkml.logs import plural
 from sparkml.reports.progress import bar, duration
 from sparkml.search.state import SearchState, TrialState
 

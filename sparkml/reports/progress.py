@@ -16,7 +16,7 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from sparkml.messages import is_talking, log
+from sparkml.logs import is_talking, log
 
 _REDRAW_SECONDS = 0.25
 _NOTEBOOK_SECONDS = 1.0

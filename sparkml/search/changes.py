@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Any
 
-from sparkml.cluster.captured import changed_names
 from sparkml.errors import some
+from sparkml.shipping.captured import changed_names
 
 Settings = dict[str, Any]
 _MOST_DIFF_LINES = 40

@@ -14,8 +14,8 @@ from typing import Any
 
 import pyarrow as pa
 
-from sparkml.cluster.session import Session
 from sparkml.errors import SparkMLError, UsageError
+from sparkml.spark.session import Session
 from sparkml.storage import Location, PathLike, locate
 from sparkml.storage.causes import stopping_plainly
 from sparkml.tfrecord import parts

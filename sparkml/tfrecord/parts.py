@@ -7,7 +7,7 @@ import uuid
 from collections.abc import Sequence
 
 from sparkml.errors import SparkMLError, some
-from sparkml.messages import log
+from sparkml.logs import log
 from sparkml.storage import Location
 from sparkml.storage.ledger import File, Ledger
 from sparkml.tfrecord.files import looks_like_records

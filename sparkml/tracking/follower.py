@@ -16,12 +16,12 @@ import time
 from contextlib import ExitStack, suppress
 from typing import Any
 
-from sparkml.cluster import processes
-from sparkml.cluster.lease import Lease
 from sparkml.errors import SparkMLError
 from sparkml.redaction import without_secrets
 from sparkml.search.journal import JournalReader
 from sparkml.search.state import SearchState
+from sparkml.slots import processes
+from sparkml.slots.lease import Lease
 from sparkml.storage import Local, Location
 
 _PASS_SECONDS, _REMOTE_PASS_SECONDS = 1.0, 10.0

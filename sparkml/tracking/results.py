@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from sparkml.errors import SparkMLError
-from sparkml.messages import log
+from sparkml.logs import log
 from sparkml.storage import Location
 from sparkml.tracking import runs, store
 from sparkml.tracking.packaging import packaged

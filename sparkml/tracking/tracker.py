@@ -12,11 +12,11 @@ import time
 from contextlib import closing, suppress
 from typing import Any
 
-from sparkml.cluster import lease, processes
 from sparkml.errors import SparkMLError
-from sparkml.messages import log, plural
+from sparkml.logs import log, plural
 from sparkml.redaction import without_secrets
 from sparkml.search.state import SearchState
+from sparkml.slots import lease, processes
 from sparkml.storage import Location
 from sparkml.tracking.store import NONE, choose_uri
 

@@ -10,7 +10,7 @@ import tensorflow as tf
 
 from sparkml.dataset.tfdata import plain
 from sparkml.errors import SparkMLError
-from sparkml.training.recipe import Recipe
+from sparkml.training.fit_settings import FitSettings
 from sparkml.training.trial import Trial
 
 
@@ -32,7 +32,7 @@ def cards_to_mirror(trial: Trial, input_fn: Callable[..., Any] | None) -> list[s
     return [] if input_fn else cards
 
 
-def _augmenter(recipe: Recipe, shape: tuple[int, int, int], seed: int) -> Any:
+def _augmenter(recipe: FitSettings, shape: tuple[int, int, int], seed: int) -> Any:
     import keras
 
     layers, same = [], {"dtype": "float32"}
@@ -59,7 +59,7 @@ def _augmenter(recipe: Recipe, shape: tuple[int, int, int], seed: int) -> Any:
 class Feed:
     """`replicas` counts the cards of all workers, or the workers where they have none."""
 
-    def __init__(self, trial: Trial, recipe: Recipe, replicas: int = 1) -> None:
+    def __init__(self, trial: Trial, recipe: FitSettings, replicas: int = 1) -> None:
         assert trial.data is not None
         self._trial, self._data, self._recipe, self._replicas = trial, trial.data, recipe, replicas
         self._weights = recipe.class_weights(trial.data)

@@ -11,8 +11,8 @@ from typing import Any
 import wrapt
 
 from sparkml import resources
-from sparkml.cluster import gpus
-from sparkml.cluster.gpus import LIMIT_VARIABLE
+from sparkml.slots import gpus
+from sparkml.slots.gpus import LIMIT_VARIABLE
 
 
 class GpuUnseen(BaseException):
@@ -67,7 +67,7 @@ def seed_libraries(seed: int) -> None:
 
 
 def _configure_tensorflow(tf: Any) -> None:
-    from sparkml.training import autotuner
+    from sparkml.compat import autotuner
 
     autotuner.drop_iterators_aside()
     tf.config.threading.set_intra_op_parallelism_threads(resources.cores())

@@ -10,8 +10,8 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-from sparkml.cluster.parcel import Parcel
-from sparkml.training import bridge
+from sparkml.compat import estimator as bridge
+from sparkml.shipping.bundle import CodeBundle
 
 # Slow to import, and known to start no thread and touch no device while they do.
 _SAFE = frozenset(
@@ -50,9 +50,9 @@ def ignored_backend() -> str | None:
     )
 
 
-def _chooses_while_running(parcel: Parcel) -> bool:
+def _chooses_while_running(bundle: CodeBundle) -> bool:
     """Whether a function names a variable that chooses a Keras. It may then set another value in each trial."""
-    for text in (*parcel.code.values(), *(module.source for module in parcel.modules.values())):
+    for text in (*bundle.code.values(), *(module.source for module in bundle.modules.values())):
         if not any(name in text for name in _CHOOSES_KERAS):
             continue
         with suppress(SyntaxError):  # a function without source is described by its bytecode
@@ -71,8 +71,8 @@ class Preload:
     trials_choose_keras: bool = False  # then each trial has to import Keras and TensorFlow for itself
 
     @classmethod
-    def guess(cls, trainer: Any, parcel: Parcel) -> Preload:
-        source = "\n".join([*parcel.code.values(), *(module.source for module in parcel.modules.values())])
+    def guess(cls, trainer: Any, bundle: CodeBundle) -> Preload:
+        source = "\n".join([*bundle.code.values(), *(module.source for module in bundle.modules.values())])
         needs = getattr(trainer, "_needs", None)
         if needs == "estimator" or "enable_estimator" in source or (bridge.is_enabled() and ".estimator." in source):
             return cls(estimator=True)
@@ -81,8 +81,8 @@ class Preload:
         if "KERAS_BACKEND" in os.environ:
             environment["KERAS_BACKEND"] = os.environ["KERAS_BACKEND"]
         if any(name in source for name in _CHOOSES_KERAS):
-            return cls(environment=environment, trials_choose_keras=_chooses_while_running(parcel))
-        wanted = parcel.libraries | ({"tensorflow", "keras"} if needs else set())
+            return cls(environment=environment, trials_choose_keras=_chooses_while_running(bundle))
+        wanted = bundle.libraries | ({"tensorflow", "keras"} if needs else set())
         return cls(sorted(wanted & {"tensorflow", "keras", "numpy"}, reverse=True), environment)
 
     def learnt(self, before: Snapshot, loaded: Snapshot) -> Preload | None:

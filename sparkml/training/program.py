@@ -15,13 +15,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from sparkml.cluster.parcel import Parcel
-from sparkml.cluster.template import HALT
-from sparkml.cluster.usage import peak_memory
 from sparkml.dataset.dataset import Dataset
 from sparkml.errors import SparkMLError
 from sparkml.redaction import without_secrets
 from sparkml.search.state import Goal, stored_metrics
+from sparkml.shipping.bundle import CodeBundle
+from sparkml.slots.template import HALT
+from sparkml.slots.usage import peak_memory
 from sparkml.storage import Location, StorageError
 from sparkml.training import frameworks, saved
 from sparkml.training.preload import Preload, Snapshot, ignored_backend
@@ -33,7 +33,7 @@ _OURS = str(Path(__file__).parents[1]) + os.sep
 
 @dataclass
 class TrialProgram:
-    trainer: Parcel
+    trainer: CodeBundle
     preload: Preload
     search: Location
     goal: Goal

@@ -12,9 +12,9 @@ from pathlib import Path
 from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
-from sparkml.cluster.modules import is_users
 from sparkml.dataset.manifest import TRANSFORM
 from sparkml.errors import SparkMLError, check_format_version
+from sparkml.shipping.modules import is_users
 from sparkml.storage import Local, Location
 
 if TYPE_CHECKING:

@@ -17,8 +17,8 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from sparkml.cluster import processes
 from sparkml.errors import SparkMLError
+from sparkml.slots import processes
 
 if TYPE_CHECKING:
     from sparkml.training.trial import Trial

@@ -183,7 +183,7 @@ class Trial:
 
     def callback(self) -> Any:
         """A Keras callback for `model.fit`. It resumes, reports and checkpoints each epoch, and stops when told to."""
-        from sparkml.training.keras_callback import TrialCallback
+        from sparkml.training.keras.callback import TrialCallback
 
         return TrialCallback(self)
 

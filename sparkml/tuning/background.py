@@ -9,10 +9,10 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from sparkml.cluster.session import Session
 from sparkml.dataset.dataset import Dataset
 from sparkml.errors import SparkMLError, UsageError
-from sparkml.messages import quietly
+from sparkml.logs import quietly
+from sparkml.spark.session import Session
 from sparkml.storage import PathLike
 from sparkml.training.trial import Trial
 from sparkml.tuning.call import SearchCall

@@ -10,16 +10,10 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager, nullcontext, suppress
 from typing import Any
 
-from sparkml.cluster import checks, lease, mailbox
-from sparkml.cluster.layout import Layout, plan_layout, require_workstation_gpus
-from sparkml.cluster.parcel import pack
-from sparkml.cluster.pool import Pool
-from sparkml.cluster.session import Job, Session, will_start_local
-from sparkml.cluster.slot import SlotSpec, run_slot
 from sparkml.dataset.dataset import Dataset, as_dataset
 from sparkml.dataset.watch import DatasetWatch
 from sparkml.errors import SparkMLError, UsageError
-from sparkml.messages import log, plural, quietly
+from sparkml.logs import log, plural, quietly
 from sparkml.redaction import without_secrets
 from sparkml.reports import leaderboard, search_page
 from sparkml.reports.progress import Display, duration
@@ -27,21 +21,28 @@ from sparkml.search import journal as journals
 from sparkml.search.journal import FORMAT_VERSION, Journal
 from sparkml.search.space import constant
 from sparkml.search.state import Goal, SearchState
+from sparkml.shipping.bundle import pack
+from sparkml.slots import lease, mailbox
+from sparkml.slots.layout import Layout, plan_layout, require_workstation_gpus
+from sparkml.slots.pool import Pool
+from sparkml.slots.slot import SlotSpec, run_slot
+from sparkml.spark import checks
+from sparkml.spark.session import Job, Session, will_start_local
 from sparkml.storage import locate
 from sparkml.storage.causes import stopping_plainly
 from sparkml.storage.ledger import require_folder
 from sparkml.tracking import provenance, store
 from sparkml.tracking.tracker import Tracker
+from sparkml.training.fit_settings import DEFAULT_BATCH_SIZE, FitSettings
 from sparkml.training.preload import Preload
 from sparkml.training.program import TrialProgram
-from sparkml.training.recipe import DEFAULT_BATCH_SIZE, Recipe
 from sparkml.tuning import folder as folders
 from sparkml.tuning import resume as resuming
-from sparkml.tuning.agenda import planned_trials, work_left
 from sparkml.tuning.driver import Driver
+from sparkml.tuning.failures import why_no_result
 from sparkml.tuning.options import TuneOptions, needs_data
+from sparkml.tuning.queue import planned_trials, work_left
 from sparkml.tuning.result import SearchResult
-from sparkml.tuning.triage import why_no_result
 
 _WAY_ON = "Run the same command again to resume."
 
@@ -51,7 +52,7 @@ def _require_fitting(data: Dataset, options: TuneOptions) -> None:
     dimensions = options.space.dimensions
     data.shards("train")
     for weights in getattr(dimensions.get("fit_class_weight"), "values", ()):
-        Recipe(1, class_weight=weights).class_weights(data)
+        FitSettings(1, class_weight=weights).class_weights(data)
     if options.trainer._input_fn:
         return
     if options.validation == "sidecar":
@@ -60,7 +61,7 @@ def _require_fitting(data: Dataset, options: TuneOptions) -> None:
         sizes = dimensions.get("batch_size") or constant(DEFAULT_BATCH_SIZE)
         for size in () if sizes.is_continuous else sizes.options:
             if isinstance(size, int):
-                Recipe(size).batch_size_each(data, replicas)
+                FitSettings(size).batch_size_each(data, replicas)
 
 
 class SearchCall:
@@ -76,7 +77,7 @@ class SearchCall:
             _require_fitting(self._data, options)
         with stopping_plainly(self.folder, _WAY_ON):
             require_folder(self.folder, "a search", is_ours=journals.has_journal(self.folder))
-        self._parcel = pack(options.trainer, "The trainer")
+        self._bundle = pack(options.trainer, "The trainer")
         if will_start_local(self.spark):
             require_workstation_gpus(options.gpus)
         self._lease = lease.Lease(self.folder)
@@ -153,7 +154,7 @@ class SearchCall:
     def _find_room(self, trials: int) -> tuple[Session, Layout]:
         session, options = Session(self.spark), self._options
         layout = plan_layout(session, options.parallel, options.gpus, trials, options.workers)
-        if hasattr(options.trainer, "_loop") or self._parcel.libraries & {"tensorflow", "keras"}:
+        if hasattr(options.trainer, "_loop") or self._bundle.libraries & {"tensorflow", "keras"}:
             checks.require_memory_for_tensorflow(session, layout.gpus)
         return session, layout
 
@@ -184,10 +185,10 @@ class SearchCall:
             "source": provenance.describe(),
             "varying": options.space.varying,
             "data": data and {"path": data.path, "fingerprint": data._manifest.fingerprint, "counts": data.counts},
-            "code": self._parcel.code,
-            "captured": self._parcel.captured,
-            "incidental": self._parcel.incidental,
-            "values": self._parcel.values,
+            "code": self._bundle.code,
+            "captured": self._bundle.captured,
+            "incidental": self._bundle.incidental,
+            "values": self._bundle.values,
             "experiment": options.experiment or state.settings.get("experiment"),
             "tracking_uri": without_secrets(tracking_uri),
         }
@@ -230,10 +231,10 @@ class SearchCall:
     ) -> None:
         options, folder = self._options, self.folder
         log.info(layout.describe())
-        preload = Preload.guess(options.trainer, self._parcel)
+        preload = Preload.guess(options.trainer, self._bundle)
         box = folder / mailbox.FOLDER / self._lease.generation
-        parcel = self._parcel.sent_through(box)
-        program = TrialProgram(parcel, preload, folder, Goal(options.metric, options.mode), self._data)
+        bundle = self._bundle.sent_through(box)
+        program = TrialProgram(bundle, preload, folder, Goal(options.metric, options.mode), self._data)
         spec = SlotSpec(folder, box, self._lease.path, layout, pickle.dumps(program), options.trial_memory)
 
         def launch(job: int, seat: int) -> Job:

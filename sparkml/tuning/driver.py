@@ -8,23 +8,23 @@ from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
 
-from sparkml.cluster.mailbox import Message
-from sparkml.cluster.pool import Pool, Slot
 from sparkml.dataset.watch import DatasetWatch
 from sparkml.errors import SparkMLError
-from sparkml.messages import log
+from sparkml.logs import log
 from sparkml.reports.leaderboard import ending_line
 from sparkml.search import stored
 from sparkml.search.evolution import perturbed
 from sparkml.search.journal import Journal
 from sparkml.search.schedulers import GO_ON, make_scheduler
 from sparkml.search.state import USABLE_STATES, SearchState, TrialState, log_path, trial_folder
+from sparkml.slots.mailbox import Message
+from sparkml.slots.pool import Pool, Slot
 from sparkml.storage import Location
-from sparkml.tuning.agenda import Agenda, reaches_target
-from sparkml.tuning.crew import Crew
+from sparkml.tuning.failures import MISSING_METRIC, EarlyFailures, missing_metric
 from sparkml.tuning.options import TuneOptions
+from sparkml.tuning.queue import TrialQueue, reaches_target
 from sparkml.tuning.retention import Retention
-from sparkml.tuning.triage import MISSING_METRIC, Triage, missing_metric
+from sparkml.tuning.worker_group import WorkerGroup
 
 # A trial that takes its executor down with it must not be tried for ever.
 _MOST_LOSSES = 3
@@ -66,14 +66,14 @@ class Driver:
         self._dataset = dataset
         self._state, self._journal, self._pool, self._options = state, journal, pool, options
         self._deadline = time.monotonic() + (options.timeout or math.inf)
-        self._agenda = Agenda(state, options, self._record)
+        self._agenda = TrialQueue(state, options, self._record)
         self._scheduler = make_scheduler(options.scheduler, options.epochs, options.seed)
         for trial in state.trials:
             for epoch, loss in trial.curve().items():
                 self._scheduler.on_report(trial.number, epoch, loss)
-        self._triage = Triage(state, options.space)
+        self._triage = EarlyFailures(state, options.space)
         self._running: dict[Slot, TrialState] = {}
-        self._crews: dict[TrialState, Crew] = {}
+        self._crews: dict[TrialState, WorkerGroup] = {}
         self.slot_seconds: dict[str, float] = defaultdict(float)
         self._counted = time.monotonic()
         self._adopting: dict[TrialState, Message] = {}  # told to stop, so as to go on from another's checkpoint
@@ -118,7 +118,7 @@ class Driver:
         while len(idle) >= workers and len(self._crews) < (self._options.parallel or math.inf):
             if time.monotonic() > deadline or not (trial := self._agenda.next()):
                 break
-            self._start(Crew(trial, idle[:workers]))
+            self._start(WorkerGroup(trial, idle[:workers]))
             del idle[:workers]
         may_restart = any(len(crew.working) < workers for crew in self._crews.values())
         if not (self._agenda.unstarted() or self._agenda.owes_last_round or may_restart):
@@ -133,7 +133,7 @@ class Driver:
             self.slot_seconds[use] += slots * (now - self._counted)
         self._counted = now
 
-    def _start(self, crew: Crew) -> None:
+    def _start(self, crew: WorkerGroup) -> None:
         options, trial, attempt = self._options, crew.trial, crew.trial.attempts + 1
         order = start_order(trial, options.epochs)
         place = crew.chief.place | {"slots": [slot.place.get("slot", 0) for slot in crew.slots]}

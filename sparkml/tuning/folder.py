@@ -11,12 +11,12 @@ import uuid
 from collections.abc import Iterable
 from contextlib import suppress
 
-from sparkml.cluster import lease, mailbox
 from sparkml.errors import SparkMLError
-from sparkml.messages import log, plural
+from sparkml.logs import log, plural
 from sparkml.search import journal, stored
 from sparkml.search.journal import Journal, JournalDamage, Record
 from sparkml.search.state import SearchState, TrialState, log_path, trial_folder
+from sparkml.slots import lease, mailbox
 from sparkml.storage import Location, ledger
 from sparkml.storage.ledger import Ledger
 from sparkml.tracking import store

@@ -15,9 +15,9 @@ from sparkml.redaction import holds_secret
 from sparkml.search import samplers, schedulers
 from sparkml.search.space import Space
 from sparkml.tracking.store import check_uri
-from sparkml.training import recipe
-from sparkml.training.estimator_trainer import EstimatorTrainer
-from sparkml.training.keras_trainer import KerasTrainer
+from sparkml.training import fit_settings as recipe
+from sparkml.training.estimator.trainer import EstimatorTrainer
+from sparkml.training.keras.trainer import KerasTrainer
 
 _MOST_START_WORK = 2_000_000  # start points times the values in the space
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from sparkml import pages
 from sparkml.errors import SparkMLError
-from sparkml.messages import log
+from sparkml.logs import log
 from sparkml.reports import search_page
 from sparkml.search import stored as storing
 from sparkml.search.changes import Subject
@@ -19,7 +19,7 @@ from sparkml.storage import Location, PathLike, locate
 from sparkml.tracking import results
 from sparkml.tracking.store import read_link
 from sparkml.training import saved
-from sparkml.tuning.triage import why_no_result
+from sparkml.tuning.failures import why_no_result
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from sparkml.errors import SparkMLError, did_you_mean, some
-from sparkml.messages import log, plural
+from sparkml.logs import log, plural
 from sparkml.search import stored
 from sparkml.search.changes import Change, Settings, Subject, changes_between
 from sparkml.search.state import SearchState, TrialState

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from sparkml import SparkMLError
 from sparkml.preprocess.items import EXTRA
-from sparkml.preprocess.sources import sheets
+from sparkml.preprocess.tables import sheets
 from sparkml.storage import locate
 from tests.helpers import encoded, picture, put
 from tests.preprocess.helpers import column, listed

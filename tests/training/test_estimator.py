@@ -102,7 +102,8 @@ def test_an_estimator_mirrored_over_two_devices_trains_as_on_one(shapes):
 
     def train(trial):
         sparkml.enable_estimator()
-        from sparkml.training import estimator_loop, feed
+        from sparkml.training import feed
+        from sparkml.training.estimator import loop as estimator_loop
 
         def with_two_devices(loop, usual=estimator_loop.EstimatorLoop._session):
             session = usual(loop)

@@ -4,8 +4,8 @@ import os
 
 import pytest
 
-from sparkml.cluster.parcel import pack
-from sparkml.cluster.reference import refer_to
+from sparkml.shipping.bundle import pack
+from sparkml.shipping.reference import refer_to
 from sparkml.training.preload import Preload
 from tests.helpers import put, search
 

@@ -11,7 +11,7 @@ from sklearn.metrics import f1_score
 import sparkml
 from sparkml import SparkMLError
 from sparkml.training import outputs
-from sparkml.training.recipe import Recipe
+from sparkml.training.fit_settings import FitSettings
 from tests.helpers import search
 
 
@@ -57,7 +57,7 @@ def test_a_batch_that_cannot_be_shared_is_refused_before_the_search(shapes, spac
 @pytest.mark.parametrize("size", ["32", 32.5])
 def test_a_batch_size_that_is_no_whole_number_gets_the_datasets_own_error(shapes, size):
     with pytest.raises(SparkMLError, match="batch_size should be"):
-        shapes.tf("train", batch_size=Recipe(size).batch_size_each(shapes, 1))
+        shapes.tf("train", batch_size=FitSettings(size).batch_size_each(shapes, 1))
 
 
 @pytest.mark.slow
@@ -73,7 +73,7 @@ def test_cards_that_an_input_fn_leaves_idle_are_pointed_out(monkeypatch, capsys)
 
 @given(st.sampled_from(["cosine", "warmup_cosine", "step"]), st.integers(1, 200))
 def test_a_schedule_peaks_at_the_rate_and_never_reaches_zero(schedule, epochs):
-    factors = [Recipe(1, schedule=schedule).rate_factor(epoch, epochs) for epoch in range(1, epochs + 1)]
+    factors = [FitSettings(1, schedule=schedule).rate_factor(epoch, epochs) for epoch in range(1, epochs + 1)]
     falling = factors[factors.index(max(factors)) :]
     assert min(factors) > 0 and falling == sorted(falling, reverse=True) and (max(factors) == 1 or epochs == 1)
 

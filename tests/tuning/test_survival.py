@@ -15,7 +15,7 @@ import pytest
 
 import sparkml
 from sparkml import SparkMLError, resources
-from sparkml.cluster.watchdog import Watchdog
+from sparkml.slots.watchdog import Watchdog
 from tests.helpers import command_here, is_alive, mlflow_runs, put, run, search, wait_until
 from tests.servers import free_ports, mlflow_server
 
@@ -93,7 +93,7 @@ def test_killed_templates_workers_and_executors_cost_one_epoch_each():
         put("stall-2", "")
         put("stall-4", "")
         kill(trial, lambda parent: parent.name() == "java")
-        for number, victim in ((2, "pyspark.daemon"), (4, "sparkml.cluster.template")):
+        for number, victim in ((2, "pyspark.daemon"), (4, "sparkml.slots.template")):
             wait_until(Path(f"stalled-{number}").exists)
             trial = psutil.Process(int(Path(f"stalled-{number}").read_text()))
             kill(trial, lambda parent, victim=victim: victim in " ".join(parent.cmdline()))

@@ -37,7 +37,7 @@ def test_a_group_starts_stops_fails_and_times_out_as_one(tmp_path):
 
 
 def test_two_searches_that_each_hold_half_a_group_both_end(tmp_path, monkeypatch):
-    from sparkml.cluster.pool import Pool
+    from sparkml.slots.pool import Pool
 
     resize, halves = Pool.resize, set()
 
@@ -46,7 +46,7 @@ def test_two_searches_that_each_hold_half_a_group_both_end(tmp_path, monkeypatch
         resize(pool, useful if len(halves) == 2 else 1)
 
     monkeypatch.setattr(Pool, "resize", one_slot_each_at_first)
-    monkeypatch.setattr("sparkml.cluster.pool._FIRST_PATIENCE_SECONDS", 1)
+    monkeypatch.setattr("sparkml.slots.pool._FIRST_PATIENCE_SECONDS", 1)
     same = {"space": {}, "metric": "loss", "mode": "min", "trials": 1, "workers": 2, "tracking_uri": "none"}
     searches = [sparkml.tune_in_background(lambda trial: trial.workers, output=name, **same) for name in "ab"]
     assert [each.wait(120).best.score for each in searches] == [2, 2] and len(halves) == 2

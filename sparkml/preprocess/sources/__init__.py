@@ -14,7 +14,8 @@ import xxhash
 from sparkml.errors import SparkMLError
 from sparkml.preprocess.items import GROUP, Listing, with_ignored, with_labels
 from sparkml.preprocess.options import PrepareOptions
-from sparkml.preprocess.sources import cells, folders, frames, idx, packed, parquet, records, tables
+from sparkml.preprocess.sources import folders, frames, idx, packed, parquet, records, tables
+from sparkml.preprocess.tables import cells
 from sparkml.preprocess.tree import Tree, list_tree
 from sparkml.preprocess.workspace import Workspace
 from sparkml.storage import locate

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sparkml.errors import SparkMLError, some
-from sparkml.messages import log
+from sparkml.logs import log
 from sparkml.preprocess.formats import named_like_an_image
 from sparkml.preprocess.items import Listing, examine_files, reasons, with_labels
 from sparkml.preprocess.options import DEFAULT_SPLITS, PrepareOptions, split_name

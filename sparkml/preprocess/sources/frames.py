@@ -12,14 +12,15 @@ import numpy as np
 import pyarrow as pa
 from PIL import Image
 
-from sparkml.cluster.session import to_arrow
 from sparkml.dataset.frames import CLASSES, LABEL_KIND, RAW_SHAPE
 from sparkml.errors import SparkMLError, UsageError
 from sparkml.preprocess.images import BadImage, pixels_head, to_8_bits, wrap_pixels
 from sparkml.preprocess.items import Listing
 from sparkml.preprocess.options import PrepareOptions
-from sparkml.preprocess.sources import embedded, folders, tables
+from sparkml.preprocess.sources import folders, tables
+from sparkml.preprocess.tables import embedded
 from sparkml.preprocess.workspace import Workspace, read_table, write_table
+from sparkml.spark.session import to_arrow
 
 _BATCH_ROWS = 256
 

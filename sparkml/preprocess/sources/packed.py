@@ -13,8 +13,9 @@ import pyarrow.compute as pc
 from sparkml.errors import SparkMLError
 from sparkml.preprocess.items import Listing, reasons, with_ignored
 from sparkml.preprocess.options import PrepareOptions
-from sparkml.preprocess.sources import archives, columns, folders
-from sparkml.preprocess.sources.sheets import json_columns
+from sparkml.preprocess.sources import archives, folders
+from sparkml.preprocess.tables import columns
+from sparkml.preprocess.tables.sheets import json_columns
 from sparkml.preprocess.tree import Tree, without_litter
 from sparkml.preprocess.workspace import Workspace
 

@@ -14,7 +14,8 @@ from pyarrow import parquet
 from sparkml.errors import SparkMLError
 from sparkml.preprocess.items import Listing, reasons, with_ignored
 from sparkml.preprocess.options import PrepareOptions
-from sparkml.preprocess.sources import embedded, folders, tables
+from sparkml.preprocess.sources import folders, tables
+from sparkml.preprocess.tables import embedded
 from sparkml.preprocess.tree import Tree
 from sparkml.preprocess.workspace import Workspace
 from sparkml.storage import Location

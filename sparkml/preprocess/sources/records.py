@@ -18,7 +18,8 @@ from sparkml.preprocess.formats import image_format
 from sparkml.preprocess.images import wrap_pixels
 from sparkml.preprocess.items import EXTRA, Listing, reasons, with_ignored
 from sparkml.preprocess.options import PrepareOptions
-from sparkml.preprocess.sources import columns, embedded, folders
+from sparkml.preprocess.sources import folders
+from sparkml.preprocess.tables import columns, embedded
 from sparkml.preprocess.tree import Tree
 from sparkml.preprocess.workspace import Workspace
 from sparkml.storage import Location

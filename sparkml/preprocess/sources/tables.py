@@ -11,14 +11,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sparkml.errors import SparkMLError, some
-from sparkml.messages import log, plural
+from sparkml.logs import log, plural
 from sparkml.preprocess.formats import named_like_an_image
 from sparkml.preprocess.items import EXTRA, GROUP, ITEM, Listing, as_id, examine_files, reasons, with_ignored
 from sparkml.preprocess.options import PrepareOptions
-from sparkml.preprocess.sources import columns, folders, sheets
-from sparkml.preprocess.sources.cells import as_text
-from sparkml.preprocess.sources.columns import ROW
-from sparkml.preprocess.sources.matching import Matcher
+from sparkml.preprocess.sources import folders
+from sparkml.preprocess.tables import columns, sheets
+from sparkml.preprocess.tables.cells import as_text
+from sparkml.preprocess.tables.columns import ROW
+from sparkml.preprocess.tables.matching import Matcher
 from sparkml.preprocess.tree import Tree, list_tree
 from sparkml.preprocess.workspace import Workspace
 from sparkml.storage import Location, locate

@@ -1,0 +1,158 @@
+"""Tables whose rows hold the images themselves: DataFrames, Parquet and TFRecords all come through here."""
+
+from __future__ import annotations
+
+import io
+from collections import Counter
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import Any
+from urllib.parse import unquote
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from sparkml.errors import SparkMLError
+from sparkml.preprocess.formats import image_format
+from sparkml.preprocess.images import wrap_pixels
+from sparkml.preprocess.items import EXTRA, IDENTITY, ITEM, LARGEST_FILE, TOO_LARGE, Listing, Spool
+from sparkml.preprocess.options import PrepareOptions
+from sparkml.preprocess.sources import folders
+from sparkml.preprocess.tables import columns
+from sparkml.preprocess.tables.cells import as_text
+from sparkml.storage import Location
+
+SAMPLE_ROWS = 50
+_BYTES_NAMES = ("image", "imageencoded", "imageraw", "imagebytes", "content", "encoded", "img", "bytes", "data")
+_ORIGIN = "sparkml:origin"  # the path that Spark's and Hugging Face's image values carry
+
+
+def _is_binary(kind: pa.DataType) -> bool:
+    return pa.types.is_binary(kind) or pa.types.is_large_binary(kind)
+
+
+def _fields(kind: pa.DataType) -> set[str]:
+    return {field.name for field in kind} if pa.types.is_struct(kind) else set()
+
+
+def bytes_column(sample: pa.Table, options: PrepareOptions, where: str) -> str | None:
+    """The column that holds the images, going by their content. None if the rows can only be naming files."""
+    names = sample.column_names
+    holders = [
+        name for name in names if _is_binary(kind := sample[name].type) or {"bytes", "nChannels"} & _fields(kind)
+    ]
+    if options.image_column:
+        wanted = columns.find_column(names, options.image_column, "image_column", where)
+        return wanted if wanted in holders else None
+
+    def has_images(name: str) -> bool:
+        return any(isinstance(value, dict) or (value and image_format(value)) for value in sample[name].to_pylist())
+
+    found = list(filter(has_images, holders))
+    found = found or [name for name in holders if any(map(_from_npy, sample[name].to_pylist()))]
+    known = columns.likeliest(found or holders, _BYTES_NAMES)
+    if len(found) > 1 and len(known) != 1:
+        raise columns.ask(where, "images", names, "image_column", found[0])
+    return next(iter(found if len(found) == 1 else known), None)
+
+
+def spool_rows(batches: Iterable[pa.RecordBatch], column: str, temporary: Location) -> pa.Table:
+    """Items without ids, with the rows' other columns as extras. The images stay behind, in a spool."""
+    others = []
+    with Spool(temporary) as spool:
+        for batch in batches:
+            table = pa.Table.from_batches([batch])
+            for value in table[column].to_pylist():
+                data = _content(value)
+                if data is None or len(data) > LARGEST_FILE:
+                    spool.reject(None, "it has no image" if data is None else TOO_LARGE)
+                else:
+                    spool.add(None, data)
+            for field in {"origin", "path"} & _fields(table[column].type):
+                paths = pc.struct_field(table[column], field).to_pylist()
+                paths = [unquote(path) if path and field == "origin" else path for path in paths]
+                table = table.append_column(_ORIGIN, pa.array(paths, pa.string()))
+            others.append(table.drop_columns(column))
+    items = spool.items()
+    if others and others[0].num_columns:
+        extras = pa.concat_tables(others, promote_options="permissive")
+        for name in extras.column_names:
+            items = items.append_column(EXTRA + name, extras[name])
+    return items
+
+
+def _from_npy(value: bytes | None) -> bytes | None:
+    """An image as Petastorm's NdarrayCodec stores it."""
+    if value and value.startswith(b"\x93NUMPY"):
+        with suppress(ValueError, EOFError):
+            pixels = np.load(io.BytesIO(value), allow_pickle=False)
+            if (
+                pixels.dtype == np.uint8
+                and pixels.size
+                and pixels.ndim in (2, 3)
+                and np.atleast_3d(pixels).shape[2] <= 4
+            ):
+                return wrap_pixels(np.atleast_3d(pixels))
+    return None
+
+
+def _content(value: Any) -> bytes | None:
+    if not isinstance(value, dict):
+        return _from_npy(value) or value
+    if "nChannels" not in value:
+        return value["bytes"]
+    if value["height"] < 1:  # how Spark marks a file that it could not decode
+        return None
+    pixels = np.frombuffer(value["data"], np.uint8).reshape(value["height"], value["width"], value["nChannels"])
+    return wrap_pixels(pixels[:, :, [2, 1, 0, 3][: pixels.shape[2]]] if pixels.shape[2] > 2 else pixels)  # from BGR
+
+
+def from_rows(parts: list[pa.Table], options: PrepareOptions, where: str) -> Listing:
+    """Joins the results of `spool_rows`. Rows keep the ids that they came with, unless they have better."""
+    try:
+        rows = pa.concat_tables([ITEM.empty_table(), *parts], promote_options="permissive")
+    except pa.ArrowException as error:
+        raise SparkMLError(
+            f"The parts of {where} have columns of different types ({error}). Write them alike."
+        ) from None
+    extras = [name for name in rows.column_names if name.startswith(EXTRA)]
+    items = rows.drop_columns(extras)
+    if not len(items):
+        return Listing(items)
+    table = rows.select(extras).rename_columns([name.removeprefix(EXTRA) for name in extras])
+    used = [_ORIGIN]
+    if {"path", "modificationTime", "length"} <= set(table.column_names):  # Spark's binaryFile
+        used += ["modificationTime", "length"]
+
+    listing = None
+    candidates = [_ORIGIN] * (_ORIGIN in table.column_names) + columns.likeliest(
+        table.column_names, columns.IMAGE_NAMES
+    )
+    for name in candidates:
+        ids = as_text(table[name])
+        if ids.null_count == 0 and len(ids.unique()) == len(ids):
+            used.append(name)
+            is_path = name == _ORIGIN or columns.plain_name(name) in columns.PATH_NAMES
+            listing = Listing(items.set_column(0, "id", folders.below_common_folder(ids) if is_path else ids))
+            if is_path:
+                listing = folders.labels_from_paths(listing, options) or listing
+            break
+    if listing is None:
+        identities = _identities(items, table)
+        items = items.set_column(0, "id", pc.coalesce(items["id"], identities))
+        listing = Listing(items.append_column(IDENTITY, identities))
+    return columns.annotate(listing, table, used, options, where)
+
+
+def _identities(items: pa.Table, table: pa.Table) -> pa.Array:
+    """Names that come from the rows' content, so that their order and their partitioning change nothing."""
+    digests = [digest.hex()[:20] if digest else "no-image" for digest in items["digest"].to_pylist()]
+    counts = Counter(digests)
+    twins = [row for row, digest in enumerate(digests) if counts[digest] > 1]
+    facts = table.take(pa.array(twins, pa.int64())).to_pylist() if table.num_columns else [{}] * len(twins)
+    seen: Counter[str] = Counter()
+    for _, row in sorted(zip(map(repr, facts), twins, strict=True)):
+        seen[digests[row]] += 1
+        digests[row] += f"-{seen[digests[row]]}"
+    return pa.array(digests, pa.string())

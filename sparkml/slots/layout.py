@@ -1,0 +1,97 @@
+"""How many slots a search gets, and the cores, memory and GPUs of each."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from sparkml import resources
+from sparkml.errors import SparkMLError
+from sparkml.logs import log, plural
+from sparkml.slots import gpus as cards
+from sparkml.spark import checks
+from sparkml.spark.session import Session
+
+
+@dataclass(frozen=True)
+class Layout:
+    slots: int  # to start with
+    grows: bool  # whether to ask for more once these have all come up
+    cores: int
+    gpus: float
+    memory_share: float  # of the memory of the slot's machine, or 0 to go by its share of the cores
+    dealt: list[list[str]] | None = None  # each slot's cards, where sparkml hands them out and not Spark
+    memory: int = 0  # in bytes, where the cluster enforces a limit
+    workers: int = 1  # the slots of one trial
+
+    def describe(self) -> str:
+        count = (
+            "As many trials at once as the cluster has room for"
+            if self.grows
+            else f"{plural(self.slots // self.workers, 'trial')} at once"
+        )
+        device = f" and {self.gpus:g} GPU{'s' * (self.gpus > 1)}" if self.gpus else ""
+        workers = f"{self.workers} workers of " if self.workers > 1 else ""
+        return f"{count}, each on {workers}{plural(self.cores, 'core')}{device}."
+
+
+def require_workstation_gpus(gpus: float | None) -> list[str]:
+    """The cards that local mode would use. It needs no session, so a refusal comes before Spark starts."""
+    addresses = [] if gpus == 0 else cards.workstation_addresses()
+    if gpus and len(addresses) < gpus:
+        found = f"only {plural(len(addresses), 'GPU')}" if addresses else "no GPU"
+        raise SparkMLError(
+            f"gpus={gpus:g} was asked for, but this machine has {found} that sparkml can see. "
+            "Check nvidia-smi and CUDA_VISIBLE_DEVICES, or leave gpus out to run on what there is."
+        )
+    return addresses
+
+
+def plan_layout(session: Session, parallel: int | None, gpus: float | None, trials: int, workers: int = 1) -> Layout:
+    layout = (_local if session.is_local else _cluster)(session, parallel, gpus, max(trials, 1), workers)
+    if gpus is None and not layout.gpus:
+        log.info("No GPU was found, so this runs on CPUs.")
+    return layout
+
+
+def _local(session: Session, parallel: int | None, gpus: float | None, trials: int, workers: int) -> Layout:
+    addresses = require_workstation_gpus(gpus)
+    gpus = (1 if addresses else 0) if gpus is None else gpus
+    dealt = cards.deal(addresses, gpus) if gpus else None
+    tasks = session.tasks_at_once()
+    slots = min(tasks, len(dealt)) if dealt else tasks
+    way_out = "lower gpus to pack more on a card" if slots < tasks else f"change the master from {session.master}"
+    if not (room := slots // workers):
+        raise _too_many_workers(workers, slots, way_out)
+    if parallel and parallel > room:
+        log.warning(f"parallel={parallel} was asked for, but there is room for {room} at once. For more, {way_out}.")
+    by_memory = max(1, (resources.memory() // checks.MEMORY_FOR_TENSORFLOW - 1) // workers)
+    slots = min(room, trials, parallel or by_memory) * workers
+    cores = max(session.task_cores, min(tasks * session.task_cores, resources.cores()) // slots)
+    return Layout(slots, False, cores, gpus, 1 / slots, dealt or [[]] * slots, workers=workers)
+
+
+def _cluster(session: Session, parallel: int | None, gpus: float | None, trials: int, workers: int) -> Layout:
+    per_executor = float(session.setting("spark.executor.resource.gpu.amount") or 0)
+    if gpus and gpus > per_executor:
+        raise SparkMLError(
+            f"gpus={gpus:g} was asked for, but this cluster's executors have {int(per_executor) or 'no'} GPUs. Set "
+            "spark.executor.resource.gpu.amount and spark.executor.resource.gpu.discoveryScript, or leave gpus out."
+        )
+    if gpus is None:
+        gpus = session.task_gpus or min(1, per_executor)
+    if gpus and gpus != session.task_gpus and not session.has_profiles:
+        raise SparkMLError(
+            f"On Spark 3, trials get the GPUs of every task. Set spark.task.resource.gpu.amount={gpus:g}."
+        )
+    if (most := checks.most_slots(session, gpus)) and most[0] < workers:
+        raise _too_many_workers(workers, most[0], f"raise {most[1]}")
+    slots = min(trials, parallel or max(1, session.tasks_at_once() // workers)) * workers
+    memory = checks.memory_per_slot(session, gpus)
+    return Layout(slots, parallel is None, session.task_cores, gpus, 0, memory=memory, workers=workers)
+
+
+def _too_many_workers(workers: int, tasks: int, way_out: str) -> SparkMLError:
+    return SparkMLError(
+        f"{workers} workers were asked for, but Spark runs {plural(tasks, 'task')} at once here. "
+        f"Lower workers, or {way_out}."
+    )

@@ -1,0 +1,1 @@
+"""Spark sessions and jobs, and all that differs between kinds of cluster."""

@@ -1,0 +1,1 @@
+"""The Trainer for TensorFlow's Estimators."""
