@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 import psutil
 
-from sparkml.spark.session import quick_jvm
+from sparkml.spark.startup import quick_jvm
 
 FASHION = Path("/usr/share/datasets/fashion-mnist")  # Debian's dataset-fashion-mnist
 logging.getLogger("sparkml").setLevel(logging.WARNING)

@@ -14,6 +14,7 @@ from PIL import Image, ImageOps
 import sparkml
 from benchmarks.common import fashion, local_spark, peak_memory, scratch, timed
 from sparkml.dataset import arrays, pixels
+from sparkml.handles import inside
 
 
 def usual_recipe(spark: Any, source: Path, output: Path, size: int, kind: str) -> None:
@@ -69,7 +70,7 @@ def photos(folder: Path) -> None:
     large = [path for path in sorted(folder.glob("*/*.jpg")) if np.prod(Image.open(path).size) >= 500 * 330]
     data = compare([(path.parent.name, path.read_bytes()) for path in large], 20_000, 224, "JPEG")
     ratios = []
-    for record in arrays.features(data._folder, data._manifest.shards[0]):
+    for record in arrays.features(inside(data).folder, inside(data).manifest.shards[0]):
         original = Image.open(Path("images", record["id"].bytes_list.value[0].decode())).convert("RGB")
         exact = np.asarray(ImageOps.fit(original, (224, 224), Image.Resampling.LANCZOS), float)
         stored = pixels.decode(record["image"].bytes_list.value[0], "jpeg", data.shape)

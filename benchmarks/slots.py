@@ -19,13 +19,15 @@ from typing import Any
 import sparkml
 from benchmarks.common import peak_memory, scratch
 from sparkml.search.journal import Journal
+from sparkml.search.records import CallOpened, Settings
 from sparkml.search.state import SearchState
 from sparkml.slots.layout import Layout
-from sparkml.slots.mailbox import Inbox, Outbox, events_folder, orders_folder
+from sparkml.slots.mailbox import slot_end
+from sparkml.slots.messages import Ended, Event, Finished, Hello, Place, Ready, Reported, Start
 from sparkml.slots.pool import Pool
-from sparkml.spark.session import Job
+from sparkml.spark.jobs import Job
 from sparkml.storage import Location, locate
-from sparkml.tuning.driver import Driver
+from sparkml.tuning.loop import SearchLoop
 from sparkml.tuning.options import TuneOptions
 
 SLOTS, EPOCHS, FROM, UNTIL = 500, 10, 10, 130
@@ -33,9 +35,9 @@ SLOTS, EPOCHS, FROM, UNTIL = 500, 10, 10, 130
 
 def slot(box: Location, number: int, busy: list[tuple[float, float]]) -> Iterator[float]:
     """Yields the time at which it next wants to run."""
-    events, orders = Outbox(events_folder(box), str(number)), Inbox(orders_folder(box, str(number)))
+    events, orders = slot_end(box, str(number))
 
-    def send(*messages: dict[str, Any]) -> None:
+    def send(*messages: Event) -> None:
         events.pending += messages
         events.flush()
 
@@ -46,22 +48,19 @@ def slot(box: Location, number: int, busy: list[tuple[float, float]]) -> Iterato
         orders.clear()
         return heard
 
-    send({"type": "hello", "job": number, "place": {"host": "simulated"}}, {"type": "ready"})
+    send(Hello(number, Place("simulated")), Ready())
     while True:
-        for order in (each for each in (yield from hear(math.inf)) if each["type"] == "start"):
-            key, length = {"trial": order["trial"], "attempt": 1}, random.uniform(5, 7)
+        for order in (each for each in (yield from hear(math.inf)) if isinstance(each, Start)):
+            length = random.uniform(5, 7)
             for epoch in range(1, EPOCHS + 1):
                 busy.append((time.time(), time.time() + length))
                 for _ in range(6):
                     yield time.time() + length / 6
                     send()  # its heartbeat
-                loss = (order["params"]["x"] - 0.3) ** 2 + 1 / epoch
-                send(
-                    {"type": "reported", "epoch": epoch, "metrics": {"loss": loss}, "checkpoint": None, "waits": True}
-                    | key
-                )
-                yield from hear(order["verdict_wait"])
-            send({"type": "ended", "state": "complete", **key}, {"type": "ready"})
+                loss = (order.params["x"] - 0.3) ** 2 + 1 / epoch
+                send(Reported(epoch, {"loss": loss}, waits=True))
+                yield from hear(order.verdict_seconds)
+            send(Ended(Finished("complete")), Ready())
 
 
 def simulate(box: Location, share: Any) -> None:
@@ -78,13 +77,16 @@ def main(sampler: str = "tpe") -> None:
     folder, state = locate("run"), SearchState()
     space = {"x": sparkml.uniform(0, 1), "lr": sparkml.loguniform(1e-4, 1), "width": [16, 32, 64]}
     given = {"metric": "loss", "mode": "min", "trials": 5000, "epochs": EPOCHS, "sampler": sampler, "scheduler": "none"}
-    options, journal = TuneOptions.check({"trainer": print, "space": space, **given}), Journal(folder, 0)
-    state.apply(journal.add("opened", settings=given))
+    options, journal = (
+        TuneOptions.check({"trainer": print, "output": folder, "space": space, **given}),
+        Journal(folder, 0),
+    )
+    state.apply(journal.add(CallOpened(Settings(name="run", **given))))
     never = threading.Event()
     pool = Pool(folder / "box", Layout(SLOTS, False, 1, 0, 0), lambda *_: Job(never.wait, never.set))
     share = multiprocessing.Value("d")
     slots = multiprocessing.Process(target=simulate, args=(folder / "box", share))
-    driver = Driver(folder, state, journal, pool, options)
+    loop = SearchLoop(folder, state, journal, pool, options)
     slots.start()
     pool.resize(SLOTS)
 
@@ -93,7 +95,7 @@ def main(sampler: str = "tpe") -> None:
             raise StopIteration
 
     with peak_memory() as peaks, suppress(StopIteration):
-        driver.run(tick)
+        loop.run(tick)
     print(f"{sampler}: {share.value:.1%} busy, {len(state.trials):,} trials started, driver {peaks['driver']} MB")
 
 

@@ -11,7 +11,7 @@ import numpy as np
 import optuna
 import pandas as pd
 
-from sparkml.search.schedulers import Decision, Scheduler, make_scheduler
+from sparkml.search.schedulers import SCHEDULERS, Decision, Scheduler
 
 RUNS = 60
 SEEDS = range(100, 200)  # the default's constants were chosen on seeds below these
@@ -56,8 +56,8 @@ def main(folder: str) -> None:
     tasks = [np.stack(pd.read_parquet(path)["valid_loss"]) for path in sorted(Path(folder).glob("*.parquet"))]
     epochs = tasks[0].shape[1]
     schedulers = {
-        "sparkml asha": lambda: make_scheduler("asha", epochs),
-        "sparkml median": lambda: make_scheduler("median", epochs),
+        "sparkml asha": lambda: SCHEDULERS["asha"](epochs),
+        "sparkml median": lambda: SCHEDULERS["median"](epochs),
         "Optuna median": lambda: OptunaPruner(optuna.pruners.MedianPruner(), epochs),
         "Optuna halving": lambda: OptunaPruner(optuna.pruners.SuccessiveHalvingPruner(min_resource=1), epochs),
     }

@@ -12,6 +12,7 @@ import numpy as np
 
 import sparkml
 from benchmarks.common import FASHION, local_spark, scratch, timed
+from sparkml.handles import inside
 
 CNN = sparkml.KerasTrainer(sparkml.models.keras_cnn)
 
@@ -103,7 +104,7 @@ def meter(data: sparkml.Dataset) -> None:
     def measure(trial: sparkml.Trial) -> float:
         from sparkml.training.keras.loop import _Pace
 
-        loop = CNN._loop(trial)
+        loop = inside(CNN).loop(trial)
         plain = loop.batches("train").repeat()
         loop.model.fit(plain, steps_per_epoch=8, verbose=0, shuffle=False)
         kinds = iter(plain), iter(_Pace(trial).watching(plain))

@@ -14,7 +14,8 @@ from sparkml.slots.allotment import allot
 from sparkml.slots.child import run_in_child
 from sparkml.slots.layout import Layout, plan_layout
 from sparkml.spark import checks
-from sparkml.spark.session import Session, will_start_local
+from sparkml.spark.session import Session
+from sparkml.spark.startup import will_start_local
 from sparkml.storage import Location, locate
 from sparkml.training import frameworks
 from sparkml.version import __version__

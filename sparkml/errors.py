@@ -12,7 +12,14 @@ _LONGEST_MISSPELLING = 200
 
 
 class SparkMLError(Exception):
-    """Names the thing that is wrong, what was found, and the way out."""
+    """An error that is yours to fix. Its message names what is wrong, what was found, and the way out.
+
+    Example:
+        >>> try:
+        ...     sparkml.open_dataset("nowhere")
+        ... except sparkml.SparkMLError as error:
+        ...     print(error)
+    """
 
     def __init__(self, message: str) -> None:
         super().__init__(without_secrets(message))

@@ -47,4 +47,7 @@ if not log.handlers:
 
 
 def plural(count: float, noun: str) -> str:
-    return f"{count:,} {noun}" + ("" if count == 1 else "es" if noun.endswith("s") else "s")
+    """Such as "1 class" or "1,200 images"."""
+    if count != 1:
+        noun += "es" if noun.endswith("s") else "s"
+    return f"{count:,} {noun}"

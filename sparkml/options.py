@@ -1,55 +1,89 @@
-"""The base of every verb's options: frozen, and checked before any side effect."""
+"""How a verb's options are declared.
 
-import re
-from collections.abc import Mapping
-from typing import Annotated, Any, Self
+Each verb has one `Options` class. A field there, with its type, its default and its docstring, is the only declaration
+of an option. The verb's signature and help, the keys of its config section, the JSON Schema and the table in the
+manual are all made from it.
+"""
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from __future__ import annotations
+
+import inspect
+import textwrap
+from collections.abc import Callable, Mapping
+from functools import cache, wraps
+from typing import Any, NamedTuple, ParamSpec, Self, TypeVar, get_args, get_type_hints
+
+from pydantic import BaseModel, ConfigDict, ValidationError
 
 from sparkml.errors import Mistakes, UsageError, UsageErrors, did_you_mean
+from sparkml.option_types import NoneInSignature
 
-_UNITS = {
-    "ms": 0.001,
-    "s": 1,
-    "sec": 1,
-    "second": 1,
-    "m": 60,
-    "min": 60,
-    "minute": 60,
-    "h": 3600,
-    "hour": 3600,
-    "d": 86400,
-}
-_DURATION_PART = re.compile(rf"\s*(\d+(?:\.\d+)?)\s*({'|'.join(sorted(_UNITS, key=len, reverse=True))})s?")
-_LONGEST_DURATION = 100  # in characters
+_DOCSTRING_WIDTH = 116
 
 
-def _read_duration(given: Any) -> Any:
-    if not isinstance(given, str) or re.fullmatch(r"[\d.e+\s]+", given):
-        return given.total_seconds() if hasattr(given, "total_seconds") else given
-    parts = _DURATION_PART.findall(text := given.strip().lower()) if len(given) < _LONGEST_DURATION else []
-    if not parts or _DURATION_PART.sub("", text):
-        raise UsageError(f"{given!r:.80} should be a number of seconds, or a duration such as 90s, 5m or 1h30m.")
-    return sum(float(number) * _UNITS[unit] for number, unit in parts)
+class Option(NamedTuple):
+    """One option, as users see it.
 
+    Attributes:
+        name: Its keyword, which is also its key in a config.
+        kind: The type of what may be passed.
+        default: Its default, or `inspect.Parameter.empty` if it is required.
+        text: What it does, in Markdown.
+        is_positional: Whether it may be passed without its keyword.
+        is_none_in_signature: Whether None stands for its default.
+    """
 
-def _check_gpus(gpus: float) -> float:
-    if gpus and not (gpus.is_integer() or 0.01 <= gpus <= 0.5):
-        raise UsageError(f"gpus should be a whole number, or a share of one card from 0.01 to 0.5, but is {gpus}.")
-    return gpus
+    name: str
+    kind: Any
+    default: Any
+    text: str
+    is_positional: bool
+    is_none_in_signature: bool
 
+    @property
+    def is_required(self) -> bool:
+        """Whether it has no default."""
+        return self.default is inspect.Parameter.empty
 
-Duration = Annotated[float, Field(gt=0), BeforeValidator(_read_duration)]
-Gpus = Annotated[float, Field(ge=0), AfterValidator(_check_gpus)]
+    def takes(self, kind: type) -> bool:
+        """Whether its type is this one, or a union with this one."""
+        return kind in (self.kind, *get_args(self.kind))
+
+    def as_parameter(self) -> inspect.Parameter:
+        """Its part of the verb's signature."""
+        how = inspect.Parameter.POSITIONAL_OR_KEYWORD if self.is_positional else inspect.Parameter.KEYWORD_ONLY
+        if self.is_none_in_signature:
+            return inspect.Parameter(self.name, how, default=None, annotation=self.kind | None)
+        return inspect.Parameter(self.name, how, default=self.default, annotation=self.kind)
 
 
 class Options(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", arbitrary_types_allowed=True, allow_inf_nan=False)
+    """The base of every verb's options. They are frozen, and checked before the verb has any side effect."""
+
+    model_config = ConfigDict(
+        frozen=True,
+        extra="forbid",
+        arbitrary_types_allowed=True,
+        allow_inf_nan=False,
+        use_attribute_docstrings=True,
+        defer_build=True,
+    )
 
     @classmethod
-    def among(cls, arguments: Mapping[str, Any]) -> Self:
-        """Checks those of a verb's arguments that are its options."""
-        return cls.check({name: value for name, value in arguments.items() if name in cls.model_fields})
+    @cache
+    def described(cls) -> list[Option]:
+        """The options: the positional ones, the required ones, this class's own, and then those of its bases."""
+        kinds = get_type_hints(cls)
+        declared = [name for each in cls.__mro__ for name in inspect.get_annotations(each) if name in cls.model_fields]
+        options = []
+        for name in dict.fromkeys(declared):
+            field = cls.model_fields[name]
+            default = inspect.Parameter.empty if field.is_required() else field.default
+            text = " ".join((field.description or "").split())
+            options.append(
+                Option(name, kinds[name], default, text, field.kw_only is False, NoneInSignature in field.metadata)
+            )
+        return sorted(options, key=lambda option: (not option.is_positional, not option.is_required))
 
     @classmethod
     def check(cls, given: Mapping[str, Any]) -> Self:
@@ -57,19 +91,22 @@ class Options(BaseModel):
         mistakes, usable = Mistakes(), {}
         for key, value in given.items():
             with mistakes.under(key):
-                if key not in cls.model_fields:
+                field = cls.model_fields.get(key)
+                if field is None:
                     hint = did_you_mean(key, cls.model_fields, "The options are")
                     raise UsageError(f"There is no option {key!r}. {hint}")
                 # pydantic would read `trials: yes` as 1.
-                if isinstance(value, bool) and cls.model_fields[key].annotation is not bool:
+                if isinstance(value, bool) and field.annotation is not bool:
                     raise UsageError(f"{key} cannot be {value}. Give it a value of its own kind.")
-                usable[key] = value
+                if value is not None or NoneInSignature not in field.metadata:
+                    usable[key] = value
         try:
             options = cls(**usable)
         except ValidationError as error:
             told = {each.key[:1] for each in mistakes.errors}
             for problem in error.errors():
-                if (key_path := tuple(problem["loc"][:1])) not in told:
+                key_path = tuple(problem["loc"][:1])
+                if key_path not in told:
                     told.add(key_path)
                     mistakes.errors += _explained(problem)
         mistakes.raise_any()
@@ -86,3 +123,54 @@ def _explained(problem: Mapping[str, Any]) -> list[UsageError]:
         return [UsageError(f"The option {key[0]!r} is required.", key)]
     wanted = problem["msg"].removeprefix("Input ").partition(", unable to")[0]
     return [UsageError(f"{key[0]} {wanted}, but is {problem['input']!r:.200}.", key)]
+
+
+_Given = ParamSpec("_Given")
+_Options = TypeVar("_Options", bound=Options)
+_Result = TypeVar("_Result")
+
+
+def verb(
+    declaration: Callable[_Given, _Options],
+) -> Callable[[Callable[[_Options], _Result]], Callable[_Given, _Result]]:
+    """Makes a public verb of a function that takes checked options.
+
+    The verb takes the fields of the `Options` class as its arguments, also for a type checker. Their docstrings
+    become the `Args` of its own.
+    """
+    assert isinstance(declaration, type) and issubclass(declaration, Options)
+    options = declaration.described()
+
+    def make(run: Callable[[Any], _Result]) -> Callable[_Given, _Result]:
+        parameters = [option.as_parameter() for option in options]
+        signature = inspect.Signature(parameters, return_annotation=get_type_hints(run)["return"])
+
+        @wraps(run, assigned=("__module__", "__name__", "__qualname__"))
+        def call(*arguments: _Given.args, **keywords: _Given.kwargs) -> _Result:
+            try:
+                given = signature.bind(*arguments, **keywords).arguments
+            except TypeError as error:
+                raise TypeError(f"{run.__name__}() {error}") from None
+            return run(declaration.check(given))
+
+        vars(call).update(__signature__=signature, options=declaration)
+        call.__doc__ = _with_arguments(inspect.getdoc(run) or "", options)
+        return call
+
+    return make
+
+
+def options_of(made: Callable[..., Any]) -> type[Options]:
+    """The `Options` class that `verb` made a function from."""
+    return vars(made)["options"]
+
+
+def _with_arguments(docstring: str, options: list[Option]) -> str:
+    lines = ["Args:"]
+    for option in options:
+        has_hidden_default = option.is_none_in_signature and option.default
+        text = f"{option.text} The default is `{option.default!r}`." if has_hidden_default else option.text
+        lines += textwrap.wrap(
+            f"{option.name}: {text}", _DOCSTRING_WIDTH, initial_indent=" " * 4, subsequent_indent=" " * 8
+        )
+    return docstring.replace("Returns:", "\n".join([*lines, "", "Returns:"]), 1)

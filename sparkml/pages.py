@@ -13,17 +13,16 @@ from PIL import Image
 
 
 def figure(value: float) -> str:
-    return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.3f}" if 0.01 <= abs(value) <= 1 else f"{value:.3g}"
+    """A number with about three significant digits."""
+    if abs(value) >= 1000:
+        return f"{value:,.0f}"
+    return f"{value:.3f}" if 0.01 <= abs(value) <= 1 else f"{value:.3g}"
 
 
 def _label(value: Any) -> str:
-    return (
-        " ".join(value) or "nothing"
-        if isinstance(value, list)
-        else figure(value)
-        if isinstance(value, float)
-        else value
-    )
+    if isinstance(value, list):
+        return " ".join(value) or "nothing"
+    return figure(value) if isinstance(value, float) else value
 
 
 @cache

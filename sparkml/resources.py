@@ -17,13 +17,16 @@ MEMORY_VARIABLE = "SPARKML_SLOT_MEMORY"
 INPUT_CORES_VARIABLE, INPUT_MEMORY_VARIABLE = "SPARKML_INPUT_CORES", "SPARKML_INPUT_MEMORY"
 CACHE_VARIABLE = "SPARKML_CACHE_DIR"
 
+_UNITS = {"": 1, "k": 2**10, "m": 2**20, "g": 2**30, "t": 2**40}
 _CGROUP = Path("/sys/fs/cgroup")
 
 
 def read_size(size: object, what: str, least: int = 0) -> int:
-    """In bytes."""
+    """The bytes in a size such as "8g", as Spark writes them. `what` names it in the error for one below `least`."""
+    # pydantic's ByteSize takes "8g" as 8,000,000,000, and humanfriendly takes "5 minutes" as 5 MiB.
     found = re.fullmatch(r"(\d{1,30}(?:\.\d+)?)\s*([kmgt]?)(?:i?b)?", str(size).strip().lower())
-    if not found or (count := int(float(found[1]) * 1024 ** " kmgt".index(found[2] or " "))) < least:
+    count = int(float(found[1]) * _UNITS[found[2]]) if found else -1
+    if count < least:
         raise UsageError(f'{what} should be a size such as "512m" or "8g", but is {size!r}.')
     return count
 

@@ -1,28 +1,25 @@
-"""Reads text files in whatever encoding an editor or a spreadsheet saved them."""
+"""Reads text files as editors and spreadsheets save them."""
 
-import codecs
+import chardet
 
 from sparkml.errors import SparkMLError
 
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
+# With any more candidates, short tables are misread. charset-normalizer misreads them even with these alone.
+_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")
+_END_OF_FILE = b"\x1a"  # DOS's mark, which `copy a.csv + b.csv` still appends
 
 
 def decode_text(data: bytes, name: object) -> str:
-    """UTF-8, UTF-16 or Windows-1252, with `\\n` for every kind of line ending."""
-    encodings = [encoding for mark, encoding in _MARKS if data.startswith(mark)][:1]
-    if not encodings and b"\0" in (start := data[:2000]):
-        # UTF-16 without its mark: Latin text then has a zero in every other byte.
-        encodings = ["utf-16-le" if start[1::2].count(0) > start[0::2].count(0) else "utf-16-be"]
-    for encoding in encodings or ["utf-8", "cp1252"]:
-        try:
-            text = data.decode(encoding).removesuffix("\x1a")
-        except UnicodeDecodeError:
-            continue
-        if "\0" not in text:
-            return text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
-    raise SparkMLError(f"{name} is not text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8.")
+    """The text in a file's bytes, with `\\n` for every kind of line ending. `name` names the file in errors."""
+    data = data.removesuffix(_END_OF_FILE)
+    encoding = chardet.detect(data, include_encodings=_ENCODINGS, max_bytes=len(data) + 1)["encoding"]
+    refusal = SparkMLError(f"{name} is not text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8.")
+    if encoding is None:
+        raise refusal
+    try:
+        text = data.decode(encoding)
+    except UnicodeDecodeError:
+        raise refusal from None
+    if "\0" in text:
+        raise refusal
+    return text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")

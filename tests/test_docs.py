@@ -12,7 +12,7 @@ import typer
 import sparkml
 from sparkml.cli.commands import app
 from sparkml.config.runner import Config
-from sparkml.config.sections import FUNCTIONS
+from sparkml.config.sections import VERBS
 from sparkml.training.fit_settings import _RULES
 from tests.helpers import PROJECT, put, write_classes
 
@@ -29,7 +29,7 @@ def test_the_python_runs(spark, monkeypatch):
     least = {"tune": {"trials": 1, "epochs": 1}, "train": {"epochs": 1}, "profile": {"advice": False, "steps": 1}}
     for verb, less in least.items():
         monkeypatch.setattr(
-            sparkml, verb, lambda *given, _=(verb, less), **more: FUNCTIONS[_[0]](*given, **more | _[1]), False
+            sparkml, verb, lambda *given, _=(verb, less), **more: VERBS[_[0]](*given, **more | _[1]), False
         )
     write_classes("photos")
     monkeypatch.setattr("mlflow.tracking._tracking_service.utils._tracking_uri", None)  # the manual sets it
@@ -61,9 +61,9 @@ def test_the_commands_parse():
         commands[name].make_context(name, arguments)
 
 
-@pytest.mark.parametrize("verb", FUNCTIONS)
+@pytest.mark.parametrize("verb", VERBS)
 def test_every_option_is_on_its_page(verb):
-    options = inspect.signature(FUNCTIONS[verb]).parameters.values()
+    options = inspect.signature(VERBS[verb]).parameters.values()
     names = [each.name for each in options if each.kind == each.KEYWORD_ONLY]
     names += [f"fit_{name}" for name in _RULES] * (verb == "train")
     text = (PROJECT / f"docs/{verb}.md").read_text()

@@ -1,5 +1,6 @@
 """What releases have stored still opens. `make test-classic` runs this file on the classic stack too."""
 
+import json
 import shutil
 from pathlib import Path
 
@@ -10,7 +11,8 @@ import sparkml
 from sparkml import SparkMLError
 from sparkml.compat.estimator import is_native
 from sparkml.dataset.verify import faults
-from sparkml.profiling.result import as_profile
+from sparkml.profiling.measurements import Measurements
+from sparkml.profiling.result import measurements_of
 from sparkml.serving import Predictor
 from sparkml.storage import locate
 from sparkml.storage.ledger import Ledger
@@ -64,8 +66,12 @@ def test_a_model_predicts(kind):
 
 
 def test_a_profile_is_a_baseline():
-    found = as_profile(GOLDEN / "profile-1")
-    assert found.slowdown(found) == 0 and "Relu" in " ".join(found.ops["type"])
+    found = measurements_of(GOLDEN / "profile-1")
+    stored = json.loads((GOLDEN / "profile-1/profile.json").read_text())
+    assert found.summary["examples_per_second"] == stored["batch_size"] / stored["step_seconds"]
+    assert len(found.ops) == len(stored["ops"]) and "Relu" in " ".join(found.ops["type"])
+    slower = sparkml.Profile(Measurements(stored | {"step_seconds": stored["step_seconds"] * 1.5}))
+    assert slower.slowdown(GOLDEN / "profile-1") == pytest.approx(0.5)
 
 
 def test_a_search_of_version_2_is_sound_and_goes_on_from_a_failed_trials_checkpoint(spark):

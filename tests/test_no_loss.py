@@ -92,7 +92,7 @@ class Walk:
     def stamps(self):
         """Of every epoch in the journal. None where the search is refused, as a damaged one must be."""
         try:
-            trials = sparkml.open_search("run")._state.trials
+            trials = sparkml.open_search("run")._inside.state.trials
         except SparkMLError:
             return None
         return {metrics["stamp"] for trial in trials for metrics in trial.history.values()}

@@ -1,10 +1,14 @@
 import inspect
+import re
 import sys
+from importlib.metadata import packages_distributions
 
+import pytest
 import typer
 
 import sparkml
 from sparkml.cli.commands import app
+from sparkml.tracking.packaging import LIBRARIES
 from sparkml.tuning.background import RunningSearch
 from tests.helpers import PROJECT, run
 
@@ -26,6 +30,15 @@ print(sorted({"pyspark", "tensorflow", "keras", "mlflow"} & set(sys.modules)))
 
 def test_only_the_promised_names_are_offered():
     assert dir(sparkml) == sorted(sparkml.__all__)
+    assert sorted(re.findall(r" as (\w+)", (PROJECT / "sparkml/__init__.pyi").read_text())) == dir(sparkml)
+
+
+def test_an_mlflow_model_asks_for_every_library_that_its_loader_imports():
+    check = "import sys; before = set(sys.modules); import sparkml.serving; print(*set(sys.modules) - before)"
+    modules = {name.partition(".")[0] for name in run(sys.executable, "-c", check).stdout.split()}
+    owners = packages_distributions()
+    needed = {re.sub("[_.]", "-", owners[name][0].lower()) for name in modules - {"sparkml"} if name in owners}
+    assert "numpy" in needed and needed - {"typing-extensions"} <= set(LIBRARIES)  # MLflow brings that one
 
 
 def lines_of(name, thing):
@@ -51,5 +64,37 @@ def surface():
 
 
 def test_the_public_names_signatures_and_flags_are_those_promised():
-    """Lines may be added to the file. One that has been released is never changed or removed."""
-    assert list(surface()) == (PROJECT / "tests/golden/surface.txt").read_text().splitlines()
+    """Lines may be added to the file, anywhere. One that has been released is never changed or removed."""
+    assert sorted(surface()) == sorted((PROJECT / "tests/golden/surface.txt").read_text().splitlines())
+
+
+def public_things():
+    for name in sparkml.__all__:
+        thing = getattr(sparkml, name)
+        yield from (getattr(thing, each) for each in thing.__all__) if inspect.ismodule(thing) else [thing]
+    for owner in (*(getattr(sparkml, name) for name in sparkml.__all__), RunningSearch):
+        if inspect.isclass(owner):
+            yield from (member for name, member in vars(owner).items() if not name.startswith("_"))
+    yield RunningSearch
+
+
+@pytest.mark.parametrize("thing", public_things(), ids=lambda thing: getattr(thing, "fget", thing).__qualname__)
+def test_every_public_name_explains_itself(thing):
+    text = thing.__doc__ or ""
+    assert len(text) > 15
+    if isinstance(thing, property):
+        return
+    assert re.search(r"Example:\n +>>> ", text)
+    if inspect.isfunction(thing) or thing in (sparkml.KerasTrainer, sparkml.EstimatorTrainer):
+        signature = inspect.signature(thing)
+        for name, parameter in signature.parameters.items():
+            assert name == "self" or re.search(rf"(?s)Args:.*\n +\*{{0,2}}{name}: [^\n]{{8}}", text), name
+            assert name == "self" or parameter.annotation is not parameter.empty
+        assert "Returns:" in text or signature.return_annotation in ("None", None)
+
+
+def test_a_verb_refuses_an_unknown_or_a_missing_argument_as_any_function_does():
+    with pytest.raises(TypeError, match=r"predict\(\) got an unexpected keyword argument 'splits'"):
+        sparkml.predict("model", "photos", splits="test")
+    with pytest.raises(TypeError, match=r"prepare\(\) missing a required argument: 'output'"):
+        sparkml.prepare("photos")

@@ -94,7 +94,7 @@ def test_the_cache_checks_and_evicts_and_what_does_not_fit_streams(bucket, remot
     reading._staging._hold.close()
     sparkml.open_dataset(bucket.uri("other")).numpy("test")
     assert cached() == [other._manifest.fingerprint]
-    shard = locate(bucket.uri("other")) / other._shards("validation")[0].name
+    shard = locate(bucket.uri("other")) / other._inside.shards("validation")[0].name
     shard.write(shard.read()[::-1])
     with pytest.raises(SparkMLError, match="fails its checksum"):
         sparkml.open_dataset(bucket.uri("other")).numpy("validation")

@@ -116,7 +116,7 @@ def test_an_estimator_trains_on_two_workers(shapes):
 def test_keras_2_trains_and_its_card_says_so(shapes):
     def train(trial):
         sparkml.KerasTrainer(sparkml.models.keras_cnn)(trial)
-        card = json.loads(next(trial._search.fetch(None).rglob("sparkml-model.json")).read_text())
+        card = json.loads(next(trial._inside.checkpoints.search.fetch(None).rglob("sparkml-model.json")).read_text())
         assert card["libraries"]["keras"].startswith("2.")
 
     params = {"lr": 0.01, "batch_size": 16, "fit_flip": "both", "fit_schedule": "cosine"}

@@ -45,6 +45,11 @@ def _show(result: Any, as_json: bool) -> None:
     show(result, as_json)
 
 
+def _with_flags(overrides: list[str] | None, section: str, **flags: bool) -> list[str]:
+    """The overrides, and one more for each flag that is set."""
+    return [*(overrides or []), *(f"{section}.{key}=true" for key, is_set in flags.items() if is_set)]
+
+
 def _run_config(path: str, overrides: list[str] | None, only: str | None, as_json: bool) -> None:
     from sparkml.config.runner import Config
 
@@ -61,6 +66,7 @@ def _run_config(path: str, overrides: list[str] | None, only: str | None, as_jso
 
 @app.command(epilog="Example: sparkml prepare photos data/flowers --size 96")
 def prepare(
+    context: typer.Context,
     source: Annotated[str, Argument(help="The images, or a config with a prepare section.")],
     output: Annotated[list[str] | None, Argument(metavar="OUTPUT", help="The dataset's folder.")] = None,
     size: Annotated[
@@ -85,22 +91,22 @@ def prepare(
     as_json: AsJson = False,
 ) -> None:
     """Turn images into a dataset of shuffled TFRecord shards."""
-    skipped = ("source", "output", "as_json", "skipped")
-    given = {
-        key: value for key, value in locals().items() if key not in skipped and value is not None and value is not False
-    }
+    flags = {key: value for key, value in context.params.items() if key not in ("source", "output", "as_json")}
+    given = {key: value for key, value in flags.items() if value not in (None, (), []) and value is not False}
     if splits is not None:
         pairs = [part.replace(":", "=").partition("=") for part in splits.split(",")]
         given["splits"] = {name.strip(): share.strip() for name, _, share in pairs}
     if source.lower().endswith((".yaml", ".yml")):
         import json
 
-        flags = [f"prepare.{key}={json.dumps(value)}" for key, value in given.items()]
-        _run_config(source, [*(output or []), *flags], "prepare", as_json)
+        overrides = [f"prepare.{key}={json.dumps(value)}" for key, value in given.items()]
+        _run_config(source, [*(output or []), *overrides], "prepare", as_json)
     elif output and len(output) == 1:
-        from sparkml.config.sections import prepare_arguments
+        from sparkml.config.sections import checked_arguments
 
-        _show(sparkml.prepare(**prepare_arguments({"source": source, "output": output[0], **given})), as_json)
+        _show(
+            sparkml.prepare(**checked_arguments("prepare", {"source": source, "output": output[0], **given})), as_json
+        )
     else:
         raise UsageError("Give one source and one output, as in: sparkml prepare photos data/flowers")
 
@@ -115,7 +121,7 @@ def tune(
     as_json: AsJson = False,
 ) -> None:
     """Run a config's search. The same command again resumes it."""
-    overrides = [*(overrides or []), *["tune.overwrite=true"] * overwrite, *["tune.retry_failed=true"] * retry_failed]
+    overrides = _with_flags(overrides, "tune", overwrite=overwrite, retry_failed=retry_failed)
     if debug is None:
         _run_config(config, overrides, "tune", as_json)
     else:
@@ -130,7 +136,7 @@ def train(
     config: ConfigPath, overrides: Overrides = None, overwrite: Overwrite = False, as_json: AsJson = False
 ) -> None:
     """Train one model, such as the search's best, for longer."""
-    _run_config(config, [*(overrides or []), *["train.overwrite=true"] * overwrite], "train", as_json)
+    _run_config(config, _with_flags(overrides, "train", overwrite=overwrite), "train", as_json)
 
 
 @app.command(epilog="Example: sparkml evaluate conf/flowers.yaml evaluate.gates.accuracy.min=0.6")
@@ -144,7 +150,7 @@ def predict(
     config: ConfigPath, overrides: Overrides = None, overwrite: Overwrite = False, as_json: AsJson = False
 ) -> None:
     """Run a model over images, and write Parquet or CSV."""
-    _run_config(config, [*(overrides or []), *["predict.overwrite=true"] * overwrite], "predict", as_json)
+    _run_config(config, _with_flags(overrides, "predict", overwrite=overwrite), "predict", as_json)
 
 
 @app.command(epilog="Example: sparkml profile conf/flowers.yaml profile.output=runs/profile")

@@ -22,6 +22,7 @@ from sparkml.doctor import Finding
 from sparkml.errors import SparkMLError, some
 from sparkml.evaluation import gates
 from sparkml.evaluation.result import Evaluation
+from sparkml.handles import inside
 from sparkml.logs import plural
 from sparkml.profiling.result import Profile
 from sparkml.redaction import without_secrets
@@ -98,7 +99,7 @@ def show_faults(path: str, as_json: bool) -> None:
     else:
         data = open_either(path)
         assert isinstance(data, Dataset)
-        found, way_on = faults(data._folder, data._manifest), []
+        found, way_on = faults(inside(data).folder, inside(data).manifest), []
         checked = f"{sum(data.counts.values()):,} records, and every checksum holds"
     if as_json:
         print(json.dumps({"path": str(folder), "ok": not found, "faults": found}, indent=1))
@@ -125,7 +126,7 @@ def _records(table: Any) -> list[dict[str, Any]]:
 
 
 def _status(search: SearchResult) -> str:
-    return search._state.outcome or ("running" if lease.is_live(search._folder) else "interrupted")
+    return inside(search).state.outcome or ("running" if lease.is_live(inside(search).folder) else "interrupted")
 
 
 def _plain(result: Any) -> Any:
@@ -134,7 +135,7 @@ def _plain(result: Any) -> Any:
     if isinstance(result, Dataset):
         fields = {key: getattr(result, key) for key in ("path", "shape", "label_kind", "classes", "counts")}
         sizes = {key: len(getattr(result, key)) for key in ("rejected", "ignored", "duplicates")}
-        return {**fields, "encoding": result._manifest.encoding, **sizes}
+        return {**fields, "encoding": inside(result).manifest.encoding, **sizes}
     if isinstance(result, Written):
         return result._asdict()
     if isinstance(result, Evaluation):
@@ -144,8 +145,8 @@ def _plain(result: Any) -> Any:
         tables = {key: _records(getattr(result, key)) for key in ("advice", "layers", "ops", "evaluation_ops", "input")}
         return {key: getattr(result, key) for key in ("verdict", "passed", "findings", "summary")} | tables
     if isinstance(result, TrialResult):
-        return {**_plain_trial(result._trial), "log": result.log}
-    state = result._state
+        return {**_plain_trial(inside(result).state), "log": result.log}
+    state, confirmation = inside(result).state, result.confirmation
     return {
         "path": result.path,
         "status": _status(result),
@@ -153,7 +154,7 @@ def _plain(result: Any) -> Any:
         "mode": state.goal.mode,
         "best": next(map(_plain_trial, state.ranked()), None),
         "trials": [_plain_trial(trial) for trial in state.trials],
-        "confirmation": (found := result.confirmation) and {"ahead": found.ahead, "verdict": found.verdict},
+        "confirmation": {"ahead": confirmation.ahead, "verdict": confirmation.verdict} if confirmation else None,
         "run_id": result.run_id,
         "tracking_uri": without_secrets(result.tracking_uri),
     }
@@ -170,7 +171,7 @@ def _near(path: str) -> str:
 
 
 def _dataset(data: Dataset, console: Console) -> None:
-    stored = data._manifest
+    stored = inside(data).manifest
     size = sum(shard.bytes for shard in stored.shards) / 1e6
     labels = f"{plural(len(data.classes), 'class')}: {some(data.classes, 12)}" if data.classes else data.label_kind
     lines = [
@@ -179,13 +180,15 @@ def _dataset(data: Dataset, console: Console) -> None:
         f"  shards      {len(stored.shards):,}, with {size:,.1f} MB in all",
         f"  splits      {', '.join(f'{name} {count:,}' for name, count in data.counts.items())}",
         f"  labels      {labels or 'none'}",
-        *[f"  columns     {some(stored.columns, 20)}"] * bool(stored.columns),
     ]
+    if stored.columns:
+        lines.append(f"  columns     {some(stored.columns, 20)}")
     for title, table in (("rejected", data.rejected), ("ignored", data.ignored)):
         if len(table):
             lines.append(f"  {title:<11} {len(table):,}")
             lines += [f"    {row.id}: {row.reason}" for row in table.head(_PROBLEMS).itertuples()]
-    if len(twins := data.duplicates):
+    twins = data.duplicates
+    if len(twins):
         sets = plural(twins["group"].nunique(), "set")
         conflicts = twins[twins["conflict"]]["group"].nunique()
         lines.append(f"  duplicates  {sets} of identical files, {conflicts:,} with conflicting labels")
@@ -193,7 +196,7 @@ def _dataset(data: Dataset, console: Console) -> None:
 
 
 def _search(search: SearchResult, console: Console) -> None:
-    state, status, path = search._state, _status(search), _near(search.path)
+    state, status, path = inside(search).state, _status(search), _near(search.path)
     console.print(f"\nSearch {path}, {status}: {leaderboard.counts_line(state)}\n", soft_wrap=True)
     shown = state.ranked()[:_LEADERS] + [trial for trial in state.everything if not trial.is_final][:_LEADERS]
     if shown:
@@ -216,10 +219,16 @@ def _search(search: SearchResult, console: Console) -> None:
 
 
 def _trial(trial: TrialResult, console: Console, with_log: bool = False) -> None:
-    lines = [f"{trial._trial.name}, {trial.state}" + (f": {trial.error}" if trial.error else "")]
+    lines = [f"{inside(trial).state.name}, {trial.state}" + (f": {trial.error}" if trial.error else "")]
     for title, values in (("params", trial.params), ("metrics", trial.metrics)):
         lines.append(f"  {title:<8} {leaderboard.pairs(values)}")
     print("\n".join([*lines, "", trial.log or "It has printed nothing."] if with_log else lines))
+
+
+def _cell(value: Any) -> str:
+    if isinstance(value, float):
+        return "" if math.isnan(value) else pages.figure(value)
+    return "" if value is None else str(value)
 
 
 def _table(frame: Any) -> Table:
@@ -227,37 +236,45 @@ def _table(frame: Any) -> Table:
     for name in frame.columns:
         table.add_column(Text(name), overflow="fold")
     for row in frame.itertuples(index=False):
-        texts = (
-            "" if each is None or each != each else pages.figure(each) if isinstance(each, float) else str(each)
-            for each in row
-        )
-        table.add_row(*map(Text, texts))
+        table.add_row(*(Text(_cell(value)) for value in row))
     return table
 
 
 def _evaluation(evaluation: Evaluation, console: Console) -> None:
     metrics = evaluation.metrics
     columns = [name for name in ("value", "low", "high", "change", "count") if name in metrics]
-    console.print(f"\n{evaluation._title}\n")
+    console.print(f"\n{inside(evaluation).title}\n")
     console.print(
-        _table(evaluation._overall.loc[lambda rows: rows["metric"].isin(evaluation._leading), ["metric", *columns]])
+        _table(
+            inside(evaluation).overall.loc[
+                lambda rows: rows["metric"].isin(inside(evaluation).leading), ["metric", *columns]
+            ]
+        )
     )
-    headline = metrics[metrics["metric"] == (name := evaluation._problem.headline)][1:]
+    problem = inside(evaluation).problem
+    name = problem.headline
+    headline = metrics[metrics["metric"] == name][1:]  # the first row is that of all records
     if len(headline):
         console.print(f"\nThe slices with the worst {name}:\n")
-        console.print(_table(headline.sort_values("value", ascending=name != "mae")[["slice", *columns]][:_LEADERS]))
+        console.print(
+            _table(
+                headline.sort_values("value", ascending=not problem.headline_is_error)[["slice", *columns]][:_LEADERS]
+            )
+        )
     lines = [""]
     for row in evaluation.worst[:_PROBLEMS].itertuples():
         lines.append(f"Weak: {row.slice} has {name} {row.value:.3g}, against {row.rest:.3g} on the rest.")
     failures = gates.failures(evaluation.gates)
-    lines += [f"A gate failed: {line}." for line in failures[:_LEADERS]] or ["All gates held."] * bool(
-        len(evaluation.gates)
-    )
+    lines += [f"A gate failed: {line}." for line in failures[:_LEADERS]]
+    if len(evaluation.gates) and not failures:
+        lines.append("All gates held.")
     console.print("\n".join(lines), soft_wrap=True)
 
 
 def _profile(profile: Profile, console: Console) -> None:
-    console.print("\n" + "; ".join(f"{name}: {text}" for name, text in profile._facts.items()) + "\n", soft_wrap=True)
+    console.print(
+        "\n" + "; ".join(f"{name}: {text}" for name, text in inside(profile).facts.items()) + "\n", soft_wrap=True
+    )
     ops = profile.ops[:8].assign(ms=lambda rows: rows["seconds"] * 1000)
     for table in (
         ops[["op", "type", "device", "ms", "share"]],

@@ -53,7 +53,8 @@ def _parts(batches: Any) -> Iterator[str]:
     """The types of a pipeline's stages, and of the ops in its functions."""
     stages, graphs = [batches], []
     while stages:
-        yield type(stage := stages.pop()).__name__
+        stage = stages.pop()
+        yield type(stage).__name__
         stages += stage._inputs()
         graphs += [each.function.graph for each in stage._functions()]
     for graph in graphs:

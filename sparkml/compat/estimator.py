@@ -6,6 +6,8 @@ import importlib
 import importlib.util
 import os
 import sys
+import warnings
+from collections.abc import Callable
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -14,6 +16,7 @@ _API = "tensorflow_estimator.python.estimator.api"
 
 
 def is_enabled() -> bool:
+    """Whether `enable_estimator` has run in this process."""
     return f"{_API}._v2.estimator" in sys.modules
 
 
@@ -27,6 +30,11 @@ def enable_estimator() -> None:
     """Makes `tf.estimator` and `tf.compat.v1.layers` work in this process, and makes `tf.keras` Keras 2.
 
     `EstimatorTrainer` does this in every trial. Call it yourself only to use those names outside a trial.
+
+    Example:
+        >>> sparkml.enable_estimator()
+        >>> import tensorflow as tf
+        >>> config = tf.estimator.RunConfig()
     """
     if is_enabled():
         return
@@ -49,6 +57,52 @@ def enable_estimator() -> None:
             holder.estimator = sys.modules[f"{holder.__name__}.estimator"] = estimator
 
 
+def silence_deprecations() -> None:
+    """Otherwise every class of the Estimator, and every v1 layer, says in the trial's log that it is deprecated."""
+    from tensorflow.python.util import deprecation
+
+    deprecation._PRINT_DEPRECATION_WARNINGS = False
+    warnings.filterwarnings("ignore", r"`(tf\.|layer\.).* (is deprecated|will be removed)")
+    warnings.filterwarnings("ignore", "To make it possible to preserve tf.data options")
+
+
+def train_as_worker(
+    make_estimator: Callable[[Any], Any], train: Callable[[Any], Any], cluster: Any, rank: int, session_config: Any
+) -> None:
+    """Trains on several workers, as `train_and_evaluate` did, through a part of TensorFlow that outlived it.
+
+    Args:
+        make_estimator: From a strategy to an Estimator that trains with it.
+        train: Trains that Estimator.
+        cluster: The `cluster` of a TF_CONFIG.
+        rank: This worker's index in it.
+        session_config: For the workers' servers.
+    """
+    import tensorflow as tf
+    from tensorflow.python.distribute import distribute_coordinator, distribute_coordinator_context
+
+    def work(strategy: Any) -> None:
+        estimator = make_estimator(strategy)
+        worker = distribute_coordinator_context.get_current_worker_context()
+        estimator._config._master = worker.master_target
+        estimator._config._is_chief = worker.is_chief
+        train(estimator)
+
+    with tf.Graph().as_default():  # an eager strategy would take the port from the coordinator's own server
+        strategy = tf.distribute.experimental.MultiWorkerMirroredStrategy()
+        distribute_coordinator.run_distribute_coordinator(
+            work,
+            strategy,
+            work,  # these two are for an evaluator task, which there never is. Without them it warns.
+            strategy,
+            mode=distribute_coordinator.CoordinatorMode.INDEPENDENT_WORKER,
+            cluster_spec=cluster,
+            task_type="worker",
+            task_id=rank,
+            session_config=session_config,
+        )
+
+
 def _module(name: str, **members: Any) -> ModuleType:
     module = sys.modules[name] = ModuleType(name)
     vars(module).update(members)
@@ -64,7 +118,7 @@ def _stand_in_for_what_was_removed() -> None:
     tf_export.API_ATTRS["estimator"] = attributes("_estimator_api_names", "_estimator_api_constants")
     tf_export.API_ATTRS_V1["estimator"] = attributes("_estimator_api_names_v1", "_estimator_api_constants_v1")
 
-    # With these, an Estimator takes itself for a lone one. `EstimatorLoop` starts the coordinator for several.
+    # With these, an Estimator takes itself for a lone one. `train_as_worker` starts the coordinator for several.
     distribute.estimator_training = _module(
         "tensorflow.python.distribute.estimator_training",
         init_run_config=lambda config, tf_config: config._init_distributed_setting_from_environment_var({}),

@@ -53,6 +53,18 @@ class _Loader(yaml.BaseLoader):
 
 
 class Document:
+    """A config's values. PyYAML parses it, and its nodes give the lines.
+
+    Args:
+        path: The YAML file.
+        overrides: Changes to it, each like `tune.trials=40`.
+
+    Attributes:
+        name: The path, for errors.
+        text: The file's text, with the overrides as comments.
+        values: Its sections.
+    """
+
     def __init__(self, path: PathLike, overrides: Sequence[str] = ()) -> None:
         self.name = str(path)
         self._origins: dict[Key, str] = {}

@@ -7,20 +7,22 @@ from contextlib import contextmanager
 from typing import Any
 
 from sparkml.config.document import Document
-from sparkml.config.sections import FUNCTIONS, TEXT_KEYS, VERBS, Arguments, keys_of, require_known
+from sparkml.config.sections import VERBS, Arguments, checked_arguments, keys_of
+from sparkml.config.values import require_known
 from sparkml.errors import Mistakes, SparkMLError, UsageError
 from sparkml.logs import log
 from sparkml.preprocess.prepare import prepare
 from sparkml.search.samplers import random_points
 from sparkml.search.state import SearchState
-from sparkml.shipping.bundle import pack
+from sparkml.shipping.packing import pack
 from sparkml.slots.layout import require_workstation_gpus
-from sparkml.spark.session import will_start_local
+from sparkml.spark.startup import will_start_local
 from sparkml.storage import PathLike, locate
 from sparkml.tracking import provenance
 from sparkml.training.preload import Preload
+from sparkml.training.trainer import trainer_of
 from sparkml.tuning.debug import debug_trial
-from sparkml.tuning.options import TuneOptions, needs_data
+from sparkml.tuning.options import TuneOptions
 from sparkml.tuning.queue import trial_seed
 
 # What a section takes from those before it, where it does not say: its key, and the sections that can supply that.
@@ -46,6 +48,19 @@ def _as_usage_error() -> Iterator[None]:
 
 
 class Config:
+    """A config file whose sections have all been checked.
+
+    Args:
+        path: The YAML file.
+        overrides: Changes to it, each like `tune.trials=40`.
+
+    Attributes:
+        sections: The arguments of each verb that it has a section for.
+
+    Raises:
+        UsageError: About every mistake in it, each with its line.
+    """
+
     def __init__(self, path: PathLike, overrides: Sequence[str] = ()) -> None:
         self._document = document = Document(path, overrides)
         self.sections: dict[str, Arguments] = {}
@@ -56,14 +71,14 @@ class Config:
             require_known(document.values, VERBS, "section")
         for verb in filter(document.values.__contains__, VERBS):
             with mistakes.under(verb), _as_usage_error():
-                self.sections[verb] = VERBS[verb](self._with_carried(verb))
+                self.sections[verb] = checked_arguments(verb, self._with_carried(verb))
                 if not mistakes.errors:  # else the section that would supply it may be the bad one
                     self._find_suppliers(verb)
         self._raise_located(mistakes.errors)
 
     def _with_carried(self, verb: str) -> Arguments:
         """A section, with what it takes over from those before it."""
-        keys, given = keys_of(FUNCTIONS[verb]), self._section(verb)
+        keys, given = keys_of(verb), self._section(verb)
         section = {key: value for key, value in self._carried.items() if key in keys} | given
         if verb == "predict" and "data" in self._carried:
             section.setdefault("source", self._carried["data"])
@@ -86,11 +101,11 @@ class Config:
         section, suppliers = self.sections[verb], self._suppliers.setdefault(verb, {})
         for key, verbs in _FEEDS.get(verb, {}).items():
             supplier = next(filter(self.sections.__contains__, verbs), None)
-            if key not in section and supplier:
+            if key in section:
+                continue
+            if supplier:
                 suppliers[key] = supplier
-            elif (
-                key not in section and key != "params" and ("trainer" not in section or needs_data(section["trainer"]))
-            ):
+            elif key != "params" and ("trainer" not in section or trainer_of(section["trainer"]).needs_data):
                 what = "a model" if key == "model" else "a dataset"
                 raise UsageError(f"{verb} needs {what}. Add `{key}:`, or a {verbs[-1]} section.")
         for other, earlier in self.sections.items():
@@ -107,8 +122,9 @@ class Config:
         if not isinstance(given, dict):
             raise UsageError(f"The {verb} section should have indented `key: value` lines below it.")
         section = {key: value for key, value in given.items() if value is not None}
-        for key in section.keys() & set(TEXT_KEYS):
-            if isinstance(section[key], int | float):
+        for key, option in keys_of(verb).items():
+            is_text = option.takes(str) and not (option.takes(int) or option.takes(float))
+            if is_text and isinstance(section.get(key), int | float):  # such as `output: 2024`
                 section[key] = self._document.spelling((verb, key))
         return section
 
@@ -126,7 +142,7 @@ class Config:
             for verb in verbs:
                 fed = {key: self._supply(each, key, results) for key, each in self._suppliers[verb].items()}
                 try:
-                    results[verb] = FUNCTIONS[verb](**self.sections[verb], **fed)
+                    results[verb] = VERBS[verb](**self.sections[verb], **fed)
                 except UsageError as error:
                     raise UsageError(f"{self._document.where((verb, *error.key))}: {error}") from None
         finally:
@@ -139,9 +155,8 @@ class Config:
             return results[verb]
         section = self.sections[verb]
         has_run = locate(section["output"]).exists()
-        if verb == "prepare" and (
-            locate(section["source"]).exists() or not has_run
-        ):  # else it was run on another machine
+        # A dataset whose source is not here was prepared on another machine.
+        if verb == "prepare" and (locate(section["source"]).exists() or not has_run):
             return results.setdefault(verb, prepare(**section))
         if not has_run and key == "model":
             raise SparkMLError(
@@ -154,16 +169,16 @@ class Config:
     def debug(self, number: int) -> list[dict[str, float]]:
         """Runs one trial in this process: the search's trial of that number, or else a random point."""
         tuning = self.sections["tune"]
-        options = TuneOptions.among(tuning)
+        options = TuneOptions.check(tuning)
         state = SearchState.read_until_damage(locate(tuning["output"]))[0]
         known = state.trials[number].params_at(0) if number < len(state.trials) else None
-        params = next(random_points(options.space, options.seed, number)) if known is None else known
+        params = next(random_points(options.search_space, options.seed, number)) if known is None else known
         seed = trial_seed(options.seed, number) if known is None else state.trials[number].seed
         data = tuning.get("data") or (prepare(**self.sections["prepare"]) if "prepare" in self.sections else None)
-        drawn = " The search has not run that trial, so these were drawn for it." * (known is None)
+        drawn = " The search has not run that trial, so these were drawn for it." if known is None else ""
         log.info(f"Running trial {number} in this process, with {params}.{drawn}")
         bundle = pack(options.trainer, "The trainer")
-        Preload.guess(options.trainer, bundle).apply(required=True)
+        Preload.guess(trainer_of(options.trainer).framework, bundle).apply(required=True)
         with bundle.opened() as trainer:
             return debug_trial(
                 trainer, data, params=params, metric=options.metric, epochs=options.epochs, seed=seed, number=number

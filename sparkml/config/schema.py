@@ -1,20 +1,19 @@
-"""The JSON Schema of a config, made from the verbs' signatures and options, so that it cannot fall behind them."""
+"""The JSON Schema of a config. pydantic makes it from the verbs' options, so that it cannot fall behind them."""
 
 from __future__ import annotations
 
-import inspect
 import json
-from typing import Any, Literal, get_args, get_origin
+from functools import reduce
+from operator import or_
+from types import NoneType, UnionType
+from typing import Any, Union, get_args, get_origin
 
-from sparkml.config.sections import FUNCTIONS, keys_of
+from pydantic import TypeAdapter
+from pydantic.json_schema import GenerateJsonSchema
+
+from sparkml.config.sections import VERBS, keys_of
 from sparkml.evaluation import gates
-from sparkml.evaluation.options import EvaluateOptions
-from sparkml.preprocess.options import PrepareOptions
-from sparkml.search import samplers, schedulers
-from sparkml.tuning.options import TuneOptions
-
-_TYPES = {"int": "integer", "float": "number", "bool": "boolean", "str": "string", "PathLike": "string", "None": "null"}
-_TYPES |= {"Mapping": "object", "Sequence": "array", "tuple": "array", "Callable": "string"}
+from sparkml.options import Option
 
 
 def _object(properties: dict[str, Any]) -> dict[str, Any]:
@@ -26,6 +25,7 @@ _RANGE = {"type": "array", "minItems": 2, "maxItems": 2}
 _DIMENSION = _object(
     dict.fromkeys(("uniform", "loguniform", "integer"), _RANGE) | {key: {} for key in ("choice", "constant", "when")}
 )
+# These are written otherwise in a config than in Python.
 _SPECIAL = {
     "trainer": _object(
         dict.fromkeys(("keras", "estimator", "function", "input_fn", "callbacks"), _FUNCTION)
@@ -33,35 +33,43 @@ _SPECIAL = {
     ),
     "space": {"type": "object", "additionalProperties": {"anyOf": [_DIMENSION, {"not": {"type": "object"}}]}},
     "gates": {"type": "object", "additionalProperties": _object({key: {"type": "number"} for key in gates.KEYS})},
-    "sampler": {"enum": samplers.NAMES},
-    "scheduler": {"enum": schedulers.NAMES},
-    "size": {"type": ["integer", "string", "array"]},
+    "transform": _FUNCTION,
 }
 
 
-def _choices(name: str) -> list[Any]:
-    fields = TuneOptions.model_fields | EvaluateOptions.model_fields | PrepareOptions.model_fields
-    kinds = (annotation, *get_args(annotation)) if (annotation := name in fields and fields[name].annotation) else ()
-    return [value for kind in kinds if get_origin(kind) is Literal for value in get_args(kind)]
+class _Generator(GenerateJsonSchema):
+    def handle_invalid_for_json_schema(self, schema: Any, error_info: str) -> dict[str, Any]:
+        return _FUNCTION
 
 
-def _option(parameter: inspect.Parameter) -> dict[str, Any]:
-    if parameter.name in _SPECIAL:
-        return _SPECIAL[parameter.name]
-    default = {"default": parameter.default} if isinstance(parameter.default, int | float | str) else {}
-    if choices := _choices(parameter.name):
-        return {"enum": choices, **default}
-    words = [word.strip().partition("[")[0] for word in parameter.annotation.split("|")]
-    kinds = sorted({_TYPES[word] for word in words if word in _TYPES})
-    return ({"type": kinds} if kinds else {}) | default
+def _as_written(kind: Any) -> Any:
+    """The type with only what YAML can say. A dataset, a search or a model is named by its path, which is text."""
+    members = get_args(kind) if get_origin(kind) in (Union, UnionType) else (kind,)
+    plain = [each for each in members if each in (bool, int, float, str, NoneType) or _is_container(each)]
+    return reduce(or_, plain)
+
+
+def _is_container(kind: Any) -> bool:
+    origin = get_origin(kind)
+    return origin is not None and origin.__module__ != "os"
+
+
+def _schema_of(option: Option) -> dict[str, Any]:
+    if option.name in _SPECIAL:
+        return _SPECIAL[option.name] | {"description": option.text}
+    schema = TypeAdapter(_as_written(option.kind)).json_schema(schema_generator=_Generator)
+    if isinstance(option.default, int | float | str):
+        schema["default"] = option.default
+    return schema | {"description": option.text}
 
 
 def schema_text() -> str:
-    sections = {
-        verb: _object({key: _option(inspect.signature(function).parameters[key]) for key in keys_of(function)})
-        | {"description": (function.__doc__ or "").partition("\n")[0]}
-        for verb, function in FUNCTIONS.items()
-    }
-    return json.dumps(
-        {"$schema": "http://json-schema.org/draft-07/schema#", "title": "sparkml", **_object(sections)}, indent=1
-    )
+    """The schema, as JSON."""
+    sections = {}
+    for name, verb in VERBS.items():
+        summary = (verb.__doc__ or "").partition("\n")[0]
+        sections[name] = _object({key: _schema_of(each) for key, each in keys_of(name).items()}) | {
+            "description": summary
+        }
+    schema = {"$schema": "https://json-schema.org/draft/2020-12/schema", "title": "sparkml", **_object(sections)}
+    return json.dumps(schema, indent=1)

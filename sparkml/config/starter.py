@@ -15,15 +15,18 @@ import pyarrow as pa
 
 from sparkml.config.schema import schema_text
 from sparkml.errors import SparkMLError, some
+from sparkml.labels import CLASS, MULTILABEL, NUMBER
 from sparkml.logs import plural, quietly
 from sparkml.preprocess.items import Reader
-from sparkml.preprocess.options import PrepareOptions
+from sparkml.preprocess.options import DatasetOptions
 from sparkml.preprocess.plan import make_plan
 from sparkml.preprocess.sources import open_source
 from sparkml.preprocess.workspace import Step, Workspace
 from sparkml.storage import locate
 
 _CONFIG, _MODEL, _SCHEMA = "sparkml.yaml", "model.py", "sparkml.schema.json"
+# The kinds of label that the templates have a model for.
+_KERAS_KINDS, _ESTIMATOR_KINDS = (CLASS, MULTILABEL, NUMBER), (CLASS,)
 _LARGEST_SIDE = 96  # a first search should end in minutes, even without a GPU
 
 
@@ -43,19 +46,20 @@ def write_starter(source: str, estimator: bool) -> str:
             f"This folder already has {' and '.join(taken)}. Move that away, or run init in another folder."
         )
     with tempfile.TemporaryDirectory(prefix="sparkml-init-") as scratch:
-        workspace, options = _InProcess(locate(scratch), None), PrepareOptions.check({})
+        workspace, options = _InProcess(locate(scratch), None), DatasetOptions.check({})
         listing = open_source(source, options, workspace).read()
         if not listing.items["problem"].null_count:
             raise SparkMLError(f"There are no images in {source}. Give a folder of class folders, such as cat/1.jpg.")
-        if listing.label_kind not in ("class", "multilabel", "number") or (estimator and listing.label_kind != "class"):
-            found = f"{listing.label_kind} labels" if listing.label_kind else "no labels"
+        kind = listing.label_kind
+        if kind is None or kind not in (_ESTIMATOR_KINDS if estimator else _KERAS_KINDS):
+            found = f"{kind.name} labels" if kind else "no labels"
             raise SparkMLError(
                 f"{source} has {found}, and init has no such model. Put each class in a folder, or write your own."
             )
         with quietly(warnings_too=True):
             plan = make_plan(listing, options, Reader(listing.root, workspace.temporary), None, None)
-    kind, count, geometry = listing.label_kind, len(plan.items), plan.geometry
-    sizes = Counter(plan.items["label"].to_pylist()).values() if kind == "class" else [1]
+    count, geometry = len(plan.items), plan.geometry
+    sizes = Counter(plan.items["label"].to_pylist()).values() if kind is CLASS else [1]
     seen = plural(count, "image") + (f" in {plural(len(plan.classes), 'class')}" if plan.classes else "")
     values = {
         "source": json.dumps(source, ensure_ascii=False),
@@ -64,7 +68,7 @@ def write_starter(source: str, estimator: bool) -> str:
         "size": _LARGEST_SIDE
         if max(geometry.height, geometry.width) > _LARGEST_SIDE
         else f"{geometry.height}x{geometry.width}",
-        "kind": kind,
+        "kind": kind.name,
         "is_unbalanced": max(sizes) > 3 * min(sizes),
         "is_photo": geometry.channels == 3 and geometry.height > 32,
         "batch_size": 32 if count < 5000 else 64,

@@ -37,7 +37,7 @@ def load(folder: Location, manifest: Manifest, shards: list[Shard]) -> tuple[np.
     starts = [0, *accumulate(shard.records for shard in shards)]
     images = np.empty((starts[-1], *manifest.shape), np.uint8)
     labels: list[Any] = [None] * starts[-1]
-    holder = "float_list" if manifest.label_kind == "number" else "int64_list"
+    holder = "float_list" if manifest.kind and not manifest.kind.has_classes else "int64_list"
 
     def load_shard(shard: Shard, start: int) -> None:
         for row, record in enumerate(features(folder, shard), start):
@@ -50,17 +50,6 @@ def load(folder: Location, manifest: Manifest, shards: list[Shard]) -> tuple[np.
     return images, label_array(labels, manifest)
 
 
-def label_array(labels: list[Any], manifest: Manifest) -> np.ndarray | None:
-    if manifest.label_kind is None:
-        return None
-    if manifest.label_kind == "multilabel":
-        hot = np.zeros((len(labels), len(manifest.classes)), np.int64)
-        for row, tags in enumerate(labels):
-            hot[row, tags] = 1
-        return hot
-    if manifest.label_kind == "sequence":
-        padded = np.full((len(labels), max(map(len, labels))), -1, np.int64)
-        for row, symbols in enumerate(labels):
-            padded[row, : len(symbols)] = symbols
-        return padded
-    return np.array([label[0] for label in labels], np.float32 if manifest.label_kind == "number" else np.int64)
+def label_array(rows: list[Any], manifest: Manifest) -> np.ndarray | None:
+    """A batch of labels, from the values of each record's feature. None for a dataset without labels."""
+    return manifest.kind.to_array(rows, len(manifest.classes)) if manifest.kind else None

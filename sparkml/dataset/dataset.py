@@ -9,23 +9,35 @@ from typing import TYPE_CHECKING, Any
 
 from sparkml import resources
 from sparkml.dataset.cache import Staging
-from sparkml.dataset.manifest import Manifest, Shard, cut
-from sparkml.errors import SparkMLError, UsageError, did_you_mean
+from sparkml.dataset.manifest import Manifest, cut
+from sparkml.dataset.stored import StoredDataset
+from sparkml.errors import SparkMLError, UsageError
+from sparkml.handles import Handle
+from sparkml.spark.types import DataFrame, SparkSession
 from sparkml.storage import Local, Location, PathLike, locate
 from sparkml.storage.causes import stopping_plainly
 
 if TYPE_CHECKING:
     import numpy as np
     import pandas as pd
+    import tensorflow
 
 # A split is held twice while it is handed to TensorFlow, and the model needs room too.
 _MEMORY_SHARE = 0.2
 
 
-class Dataset:
-    """Images of one shape, with their labels, in named splits. Get one from `prepare` or `open_dataset`."""
+class Dataset(Handle[StoredDataset]):
+    """Images of one shape, with their labels, in named splits. Get one from `prepare` or `open_dataset`.
+
+    In a notebook, it shows its report.
+
+    Example:
+        >>> data = sparkml.open_dataset("data/flowers")
+        >>> data.classes, data.counts
+    """
 
     def __init__(self, folder: Location, manifest: Manifest, store: Location | None = None) -> None:
+        super().__init__(StoredDataset(folder, manifest))
         self._folder = folder
         self._manifest = manifest
         self._loaded: dict[tuple[Any, ...], tuple[np.ndarray, np.ndarray | None]] = {}
@@ -33,6 +45,7 @@ class Dataset:
         self._staging = Staging(folder, manifest)
 
     def __reduce__(self) -> tuple[Any, ...]:
+        # A stored transform may hold this, so the class's module and its arguments must stay as they are.
         return Dataset, (self._folder, self._manifest, self._store)
 
     def __sparkml_content__(self) -> str:
@@ -44,6 +57,7 @@ class Dataset:
 
     @property
     def path(self) -> str:
+        """The dataset's folder."""
         return str(self._folder)
 
     @property
@@ -72,27 +86,53 @@ class Dataset:
     @property
     def rejected(self) -> pd.DataFrame:
         """The images that could not be used: `id` and `reason`."""
-        return self._table("rejected")
+        return self._inside.table("rejected").to_pandas()
 
     @property
     def ignored(self) -> pd.DataFrame:
         """The files that were not taken for images of the dataset: `id` and `reason`."""
-        return self._table("ignored")
+        return self._inside.table("ignored").to_pandas()
 
     @property
     def duplicates(self) -> pd.DataFrame:
         """A row for each file that has an identical twin: `group`, `id`, `label`, `split` and `conflict`."""
-        return self._table("duplicates")
+        return self._inside.table("duplicates").to_pandas()
 
     def shards(self, split: str) -> list[str]:
-        """The paths of a split's TFRecord files."""
-        return [str(self._folder / shard.name) for shard in self._shards(split)]
+        """Lists a split's TFRecord files, for a reader of your own.
+
+        Args:
+            split: The split's name, such as "train".
+
+        Returns:
+            Their paths.
+
+        Raises:
+            SparkMLError: If the dataset has no such split.
+
+        Example:
+            >>> tf.data.TFRecordDataset(data.shards("train"))
+        """
+        return [str(self._folder / shard.name) for shard in self._inside.shards(split)]
 
     def numpy(self, split: str) -> tuple[np.ndarray, np.ndarray | None]:
-        """All of a split, in stored order: uint8 NHWC images, and their labels."""
+        """Reads a whole split into memory, in stored order. It needs no TensorFlow.
+
+        Args:
+            split: The split's name, such as "test".
+
+        Returns:
+            The uint8 images, shaped (count, height, width, channels), and their labels or None.
+
+        Raises:
+            SparkMLError: If the dataset has no such split, or a shard is damaged.
+
+        Example:
+            >>> images, labels = data.numpy("test")
+        """
         from sparkml.dataset import arrays
 
-        shards = self._shards(split)
+        shards = self._inside.shards(split)
         return arrays.load(self._staging.folder_with(shards), self._manifest, shards)
 
     def tf(
@@ -104,19 +144,35 @@ class Dataset:
         seed: int | None = None,
         memory: bool | None = None,
         part: tuple[int, int] = (0, 1),
-    ) -> Any:
-        """One pass over a split, as a `tf.data.Dataset` of (uint8 images, labels) batches.
+    ) -> tensorflow.data.Dataset:
+        """Reads a split through `tf.data`.
 
-        `shuffle` gives every pass a new order, and is the default for `"train"` alone. `memory` holds the split in
-        memory instead of streaming it, and is the default where it fits in a fifth of this process's budget.
-        `part=(trial.rank, trial.workers)` gives one worker's records. Parts differ in size by at most one.
+        Args:
+            split: The split's name, such as "train".
+            batch_size: How many images a batch has. The last one may have fewer.
+            shuffle: Gives every pass a new order. By default, only "train" is shuffled.
+            seed: Decides those orders. By default it is drawn from Python's `random`, which follows a trial's seed.
+            memory: Holds the split in memory instead of streaming it. By default it does so where the split fits in a
+                fifth of the memory that this process may use.
+            part: `(trial.rank, trial.workers)` gives one worker's records. Parts differ in size by at most one.
+
+        Returns:
+            One pass over the split, in batches of uint8 images and their labels. Without labels, the images alone.
+
+        Raises:
+            SparkMLError: If the dataset has no such split, or a shard is missing or cut short.
+
+        Example:
+            >>> model.fit(data.tf("train", batch_size=64), validation_data=data.tf("validation"))
         """
-        shards = self._shards(split)
+        shards = self._inside.shards(split)
         if isinstance(batch_size, bool) or not hasattr(batch_size, "__index__") or batch_size < 1:
             raise UsageError(f"batch_size should be a whole number of at least 1, but is {batch_size!r}.")
         from sparkml.dataset import arrays, tfdata
 
-        if not (split == "train" if shuffle is None else shuffle):
+        if shuffle is None:
+            shuffle = split == "train"
+        if not shuffle:
             seed = None
         elif seed is None:
             seed = random.getrandbits(31)  # inside a trial, this follows the trial's seed
@@ -143,19 +199,43 @@ class Dataset:
             arrays.require_whole(folder, shard)
         return tfdata.from_shards(folder, pieces, self._manifest, batch_size, seed)
 
-    def to_spark(self, split: str, *, spark: Any = None) -> Any:
-        """A split as a DataFrame: `id`, `image` and `label` as they are stored, and the source's other columns.
+    def to_spark(self, split: str, *, spark: SparkSession | None = None) -> DataFrame:
+        """Reads a split as a Spark DataFrame.
 
         Every shard is checked first, so that a damaged one is named here and not in the middle of a later query.
+
+        Args:
+            split: The split's name, such as "train".
+            spark: The Spark session. By default it is the active one, or else a new one.
+
+        Returns:
+            The columns `id`, `image` and `label` as they are stored, and the source's other columns.
+
+        Raises:
+            SparkMLError: If the dataset has no such split, or a shard is damaged.
+
+        Example:
+            >>> data.to_spark("train").groupBy("label").count().show()
         """
         from sparkml.dataset import frames
 
-        return frames.of_shards(self._folder, self._manifest, self._shards(split), spark)
+        return frames.of_shards(self._folder, self._manifest, self._inside.shards(split), spark)
 
-    def to_petastorm(self, path: PathLike, *, spark: Any = None) -> Dataset:
-        """Writes a Petastorm store for each split, at `path/<split>`. The same call again does nothing.
+    def to_petastorm(self, path: PathLike, *, spark: SparkSession | None = None) -> Dataset:
+        """Writes a Petastorm store for each split. The same call again does nothing.
 
-        Returns this dataset, but with `tf`, and so any trainer, reading those stores through Petastorm's own reader.
+        Args:
+            path: A new folder. The stores go to `path/<split>`.
+            spark: The Spark session. By default it is the active one, or else a new one.
+
+        Returns:
+            This dataset, but with `tf`, and so any trainer, reading those stores through Petastorm's own reader.
+
+        Raises:
+            SparkMLError: If `path` holds something else.
+
+        Example:
+            >>> stores = data.to_petastorm("data/flowers-petastorm")
         """
         from sparkml.dataset import petastorm
 
@@ -167,29 +247,27 @@ class Dataset:
 
         return framed((self._folder / "report.html").read())
 
-    def _shards(self, split: str) -> list[Shard]:
-        shards = [shard for shard in self._manifest.shards if shard.split == split]
-        if not shards:
-            hint = did_you_mean(split, self.counts, "Its splits are")
-            raise SparkMLError(f"{self.path} has no split {split!r}. {hint}")
-        return shards
-
-    def _table(self, name: str) -> pd.DataFrame:
-        return self._arrow_table(name).to_pandas()
-
-    def _arrow_table(self, name: str) -> Any:
-        from pyarrow import parquet
-
-        with (self._folder / self._manifest.tables[name]).open() as file:
-            return parquet.ParquetFile(file).read()
-
 
 def open_dataset(path: PathLike) -> Dataset:
-    """Opens a folder that `prepare` wrote."""
+    """Opens a dataset. It needs no Spark.
+
+    Args:
+        path: The `output` of a call of `prepare`.
+
+    Returns:
+        The dataset.
+
+    Raises:
+        SparkMLError: If the folder holds no dataset, or a damaged manifest.
+
+    Example:
+        >>> data = sparkml.open_dataset("data/flowers")
+    """
     folder = locate(path)
     with stopping_plainly(folder, "Then open it again."):
         return Dataset(folder, Manifest.read(folder))
 
 
 def as_dataset(data: Dataset | PathLike) -> Dataset:
+    """The dataset itself, or the one in this folder."""
     return data if isinstance(data, Dataset) else open_dataset(data)

@@ -42,9 +42,10 @@ def tfds_files(name: str, manifest: Manifest, always_present: set[str]) -> dict[
         features["image"] = _feature(
             "image_feature.Image", "image", dtype="uint8", encodingFormat=manifest.encoding, shape=shape
         )
-    label = _feature("class_label_feature.ClassLabel", "classLabel", numClasses=len(manifest.classes))
-    if kind := manifest.label_kind:
-        features["label"] = label if kind == "class" else _scalar("float32") if kind == "number" else _sequence(label)
+    if kind := manifest.kind:
+        one_class = _feature("class_label_feature.ClassLabel", "classLabel", numClasses=len(manifest.classes))
+        one = one_class if kind.has_classes else _scalar("float32")
+        features["label"] = _sequence(one) if kind.is_list else one
     for column, described in manifest.columns.items():
         if "/" not in column:  # TFDS would read it as a nested feature
             scalar = _scalar({"int": "int64", "float": "float32"}.get(described.removesuffix("[]"), "string"))

@@ -2,10 +2,13 @@
 
 import json
 from dataclasses import asdict, dataclass
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from sparkml.errors import SparkMLError, UsageError, check_format_version
 from sparkml.storage import Location
+
+if TYPE_CHECKING:
+    from sparkml.labels import LabelKind
 
 FORMAT_VERSION = 1
 NAME = "manifest.json"
@@ -35,7 +38,8 @@ def cut(shards: list[Shard], index: int, parts: int) -> list[Piece]:
     start, end = total * index // parts, total * (index + 1) // parts
     pieces = []
     for shard in shards:
-        if (count := min(end, shard.records) - max(start, 0)) > 0:
+        count = min(end, shard.records) - max(start, 0)
+        if count > 0:
             pieces.append(Piece(shard, max(start, 0), count))
         start, end = start - shard.records, end - shard.records
     return pieces or [Piece(shards[0], 0, 0)]
@@ -43,19 +47,54 @@ def cut(shards: list[Shard], index: int, parts: int) -> list[Piece]:
 
 @dataclass(frozen=True)
 class Manifest:
+    """What a dataset holds. A stored transform may name this class, so it must not move.
+
+    Attributes:
+        encoding: How a record holds its pixels: `raw`, `jpeg` or `png`.
+        shape: The height, width and channels of every image.
+        resize: How the images were brought to that shape.
+        label_kind: The name of the kind of its labels, or None if it has none.
+        classes: The names of the classes, in label order.
+        class_counts: For each split, how many images have each class.
+        columns: The source's other columns, and the type of each.
+        channel_means: The mean of each channel, over all images.
+        shards: Its TFRecord files.
+        files: Its other files, each with its `bytes` and its `checksum`.
+        tables: The file of each of the tables `rejected`, `ignored` and `duplicates`.
+        fingerprint: A digest of the shards' content.
+        request: What was asked for, by which `prepare` recognises the same call again.
+    """
+
     encoding: str
     shape: tuple[int, int, int]
     resize: str
     label_kind: str | None
     classes: list[str]
-    class_counts: dict[str, list[int]]  # by split, in label order
-    columns: dict[str, str]  # the source's other columns, and the type of each
+    class_counts: dict[str, list[int]]
+    columns: dict[str, str]
     channel_means: list[float]
     shards: list[Shard]
-    files: dict[str, Any]  # the other files of the dataset: name to size and checksum
-    tables: dict[str, str]  # "rejected", "ignored" and "duplicates", each to its file
-    fingerprint: str  # of the shards' content
-    request: dict[str, Any]  # what was asked for, to recognise the same call again
+    files: dict[str, Any]
+    tables: dict[str, str]
+    fingerprint: str
+    request: dict[str, Any]
+
+    @property
+    def kind(self) -> "LabelKind | None":
+        """The kind of its labels."""
+        from sparkml.labels import label_kind  # it loads Arrow, which a trial that reads no labels can do without
+
+        return label_kind(self.label_kind) if self.label_kind else None
+
+    @property
+    def has_one_class_each(self) -> bool:
+        """Whether each image has exactly one of the classes."""
+        return self.kind is not None and self.kind.has_classes and not self.kind.is_list
+
+    @property
+    def transform_digest(self) -> str | None:
+        """A digest of the code of its transform, if it was prepared with one."""
+        return self.request["options"]["transform"]
 
     @property
     def schema(self) -> Any:
@@ -65,8 +104,8 @@ class Manifest:
         from sparkml.tfrecord.columns import described_type
 
         columns = {"id": "text", "image": "bytes"}
-        if self.label_kind:
-            columns["label"] = {"class": "int", "number": "float"}.get(self.label_kind, "int[]")
+        if self.kind:
+            columns["label"] = self.kind.feature_type
         return pa.schema({name: described_type(kind) for name, kind in (columns | self.columns).items()})
 
     def write(self, folder: Location) -> None:

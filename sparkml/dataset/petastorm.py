@@ -146,7 +146,8 @@ def _write(source: Location, manifest: Manifest, target: Location, spark: Any) -
         groups = {_name(shard): -(-shard.records // rows[split]) for shard in shards}
         described = {"unischema.v1": unischema, "num_row_groups_per_file.v1": json.dumps(groups)}
         schema = _schema(manifest).with_metadata({f"dataset-toolkit.{key}": each for key, each in described.items()})
-        parquet.write_metadata(schema, sink := pa.BufferOutputStream())
+        sink = pa.BufferOutputStream()
+        parquet.write_metadata(schema, sink)
         (target / split / _METADATA).write(sink.getvalue().to_pybytes())
     (target / MARK).write_json(mark | {"whole": True, "unischema": bool(unischema)})
     ledger.commit(files)
@@ -156,7 +157,8 @@ def _each_once(reader: Any, count: int) -> Iterator[Any]:
     """Petastorm's threads can drop the last row groups of their last epoch, so the reader is given no last one."""
     seen: set[str] = set()
     while len(seen) < count:
-        if (row := next(reader)).id not in seen:
+        row = next(reader)
+        if row.id not in seen:
             seen.add(row.id)
             yield row
 

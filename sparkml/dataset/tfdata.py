@@ -70,9 +70,9 @@ def _gatherer(arrays: list[np.ndarray]) -> Callable[[Any], Any]:
 def from_generator(source: Callable[[], Any], manifest: Manifest, steps: int) -> Any:
     """`source` yields tuples of NumPy batches."""
     specs = [tf.TensorSpec((None, *manifest.shape), tf.uint8)]
-    if kind := manifest.label_kind:
-        shape = {"multilabel": (None, len(manifest.classes)), "sequence": (None, None)}.get(kind, (None,))
-        specs.append(tf.TensorSpec(shape, tf.float32 if kind == "number" else tf.int64))
+    kind = manifest.kind
+    if kind:
+        specs.append(tf.TensorSpec(kind.tensor_shape(len(manifest.classes)), kind.dtype))
     batches = tf.data.Dataset.from_generator(source, output_signature=tuple(specs))
     return _finish(batches if kind else batches.map(lambda images: images), steps)
 
@@ -104,28 +104,28 @@ def from_shards(folder: Location, pieces: list[Piece], manifest: Manifest, batch
     """Without a `seed`, records come in stored order."""
     count, indices = sum(piece.records for piece in pieces), tf.data.Dataset.range(len(pieces))
     is_local, read = isinstance(folder, Local), _reader(folder, pieces)
-    ahead = None if is_local else 2  # downloads go on beside the training
     if seed is None:
         records = indices.flat_map(read)
     else:
         record_bytes = max(shard.bytes // shard.records for shard in manifest.shards)
         buffer = max(1, min(count, _SHUFFLE_RECORDS, resources.memory() // 16 // record_bytes))
         at_once = min(len(pieces), _SHARDS_AT_ONCE if is_local else 2)
-        records = (
-            indices.shuffle(len(pieces), seed).interleave(read, at_once, 16, ahead and at_once).shuffle(buffer, seed)
-        )
+        threads = None if is_local else at_once  # so that downloads go on beside the training
+        records = indices.shuffle(len(pieces), seed).interleave(read, at_once, 16, threads).shuffle(buffer, seed)
     parse = plain(lambda batch: _parse(batch, manifest))
     batches = records.batch(batch_size).map(parse, num_parallel_calls=resources.input_cores())
     return _finish(batches, -(-count // batch_size))
 
 
 def _parse(batch: Any, manifest: Manifest) -> Any:
-    kind = manifest.label_kind
+    kind = manifest.kind
     wanted = {"image": tf.io.FixedLenFeature([], tf.string)}
-    if kind in ("class", "number"):
-        wanted["label"] = tf.io.FixedLenFeature([], tf.int64 if kind == "class" else tf.float32)
+    if kind and kind.is_list:
+        wanted["label"] = tf.io.FixedLenSequenceFeature(
+            [], tf.as_dtype(kind.dtype), allow_missing=True, default_value=-1
+        )
     elif kind:
-        wanted["label"] = tf.io.FixedLenSequenceFeature([], tf.int64, allow_missing=True, default_value=-1)
+        wanted["label"] = tf.io.FixedLenFeature([], tf.as_dtype(kind.dtype))
     parsed = tf.io.parse_example(batch, wanted)
 
     if manifest.encoding == "raw":
@@ -139,9 +139,7 @@ def _parse(batch: Any, manifest: Manifest) -> Any:
         }
         images = tf.map_fn(decoders[manifest.encoding], parsed["image"], fn_output_signature=tf.uint8)
     images = tf.reshape(images, (-1, *manifest.shape))
-    if kind == "multilabel":
-        return images, tf.reduce_sum(tf.one_hot(parsed["label"], len(manifest.classes), dtype=tf.int64), axis=1)
-    return (images, parsed["label"]) if kind else images
+    return (images, kind.to_tensor(parsed["label"], len(manifest.classes))) if kind else images
 
 
 def _finish(batches: Any, steps: int, *, tuned: bool = True) -> Any:

@@ -3,33 +3,36 @@
 from __future__ import annotations
 
 import io
-from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from sparkml.errors import SparkMLError, UsageError, some
-from sparkml.evaluation import frames, overlap, ownership
+from sparkml.evaluation import frames, overlap, ownership, page
+from sparkml.evaluation.findings import Findings
 from sparkml.evaluation.frames import Predicted, is_frame
 from sparkml.evaluation.gates import require_metrics
 from sparkml.evaluation.inference import DIGEST, PLACE, Inference
 from sparkml.evaluation.inputs import Shards, dataset_in
 from sparkml.evaluation.models import Model, found_model
-from sparkml.evaluation.options import TEST_IF_ANY, EvaluateOptions
+from sparkml.evaluation.options import EvaluateOptions
 from sparkml.evaluation.ownership import METRICS, REPORT
-from sparkml.evaluation.problems import Classes
 from sparkml.evaluation.result import Evaluation
 from sparkml.evaluation.sheets import write_csv
 from sparkml.evaluation.slicing import Slicer, column_named
 from sparkml.evaluation.tally import BASELINE, GROUP, GROUPS, Tally
+from sparkml.labels.class_metrics import Classes
 from sparkml.logs import log, plural
-from sparkml.preprocess.options import PrepareOptions
-from sparkml.shipping.bundle import pack
+from sparkml.options import verb
+from sparkml.preprocess.options import DatasetOptions
+from sparkml.shipping.packing import pack
 from sparkml.spark.session import Session
-from sparkml.storage import Location, PathLike, locate
+from sparkml.spark.startup import session_of
+from sparkml.storage import Location, locate
 from sparkml.storage.causes import stopping_plainly
 from sparkml.tracking import results, store
 from sparkml.tracking.runs import clean_key
@@ -37,79 +40,64 @@ from sparkml.tracking.runs import clean_key
 _MOST_TASKS = 32  # each sends the driver sums for every slice
 
 
-def evaluate(
-    model: Any,
-    data: Any = None,
-    *,
-    split: str | None = TEST_IF_ANY,
-    slices: Sequence[Any] | None = None,
-    baseline: Any = None,
-    gates: Mapping[str, Mapping[str, float]] | None = None,
-    metrics: Mapping[str, Callable[[Any], Any]] | None = None,
-    top_k: int | Sequence[int] = (3, 5),
-    output: PathLike | None = None,
-    max_unscored: float = 0.05,
-    register_as: str | None = None,
-    label_column: str | None = None,
-    prediction_column: str | None = None,
-    probability_column: str | None = None,
-    label_kind: str | None = None,
-    classes: Sequence[Any] | None = None,
-    images: PathLike | None = None,
-    image_column: str | None = None,
-    batch_size: int | None = None,
-    parallel: int | None = None,
-    gpus: float | None = None,
-    tracking_uri: str | None = None,
-    spark: Any = None,
-) -> Evaluation:
+@verb(EvaluateOptions)
+def evaluate(options: EvaluateOptions) -> Evaluation:
     """Scores a model on labelled images, overall and slice by slice, with a 95% interval for every value.
 
-    In place of `model` and `data`, it takes a Spark or pandas DataFrame of any system's predictions.
-    docs/evaluate.md describes the options.
+    Returns:
+        The metrics, the weak slices, and whether the gates held. A failed gate raises nothing.
+
+    Raises:
+        SparkMLError: If an option is bad, the model or the images cannot be read, or they have no labels.
+
+    Example:
+        >>> evaluation = sparkml.evaluate("runs/flowers", "data/flowers", gates={"accuracy": {"min": 0.9}})
+        >>> evaluation.passed
     """
-    options = EvaluateOptions.among(locals())
-    folder = None if output is None else locate(output)
+    folder = None if options.output is None else locate(options.output)
     with stopping_plainly(folder or "the evaluation", "Run it again."), ExitStack() as stack:
         if folder:
-            ownership.evaluation_ledger(folder)
-        model, data = (data, None) if model is None else (model, data)
-        if is_frame(model):
-            if data is not None or register_as or not (baseline is None or is_frame(baseline)):
+            ownership.evaluation_ledger(folder)  # a folder that is not ours is refused before the model runs
+        given, data = (options.data, None) if options.model is None else (options.model, options.data)
+        model = None
+        if is_frame(given):
+            if data is not None or options.register_as or not (options.baseline is None or is_frame(options.baseline)):
                 raise UsageError(
                     "Predictions come alone: with no data, no register_as, and only predictions as a baseline."
                 )
-            evaluation, found = _of_predictions(model, options, spark), None
+            findings = _of_predictions(given, options)
         elif data is None:
             raise UsageError(
                 "evaluate needs labelled images. Pass a dataset, or any source that prepare takes.", ("data",)
             )
         else:
-            found = stack.enter_context(found_model(model, tracking_uri))
-            evaluation = _of_model(found, data, options, folder, spark)
+            model = stack.enter_context(found_model(options.model, options.tracking_uri))
+            findings = _of_model(model, data, options, folder)
+        report = cache(partial(page.report, findings))
         if folder:
-            write_csv(sheet := io.BytesIO(), [pa.Table.from_pandas(evaluation.metrics)])
-            ownership.evaluation_ledger(folder).write({REPORT: evaluation._report, METRICS: sheet.getvalue()})
+            sheet = io.BytesIO()
+            write_csv(sheet, [pa.Table.from_pandas(findings.metrics)])
+            ownership.evaluation_ledger(folder).write({REPORT: report(), METRICS: sheet.getvalue()})
             log.info(f"The report is {folder / REPORT}.")
-        if found:
-            _publish(evaluation, found, options)
-    return evaluation
+        if model and model.run:
+            _log_to(model.run, findings, report(), options)
+        return Evaluation(findings, _register(model, findings, options) if model else None)
 
 
-def _of_predictions(frame: Any, options: EvaluateOptions, spark: Any) -> Evaluation:
-    session = Session(frame.sparkSession if hasattr(frame, "mapInArrow") else spark)
+def _of_predictions(frame: Any, options: EvaluateOptions) -> Findings:
+    session = Session(session_of(frame, options.spark))
     ours = frames.of_user(frame, options, session)
     sides = {"": replace(ours, frame=frames.in_split(ours.frame, options.split))}
     if options.baseline is not None:
-        alike = options.model_copy(update={"label_kind": ours.kind})
+        alike = options.model_copy(update={"label_kind": ours.kind.name})
         if not options.classes and not hasattr(options.baseline, "mapInArrow"):
             alike = alike.model_copy(update={"classes": ours.scored or None})
         sides[BASELINE] = frames.of_user(options.baseline, alike, session, is_baseline=True)
-    return Evaluation("Evaluation of predictions", _tally(sides, options, session, None), options)
+    return Findings("Evaluation of predictions", _tally(sides, options, session, None), options)
 
 
-def _of_model(model: Model, data: Any, options: EvaluateOptions, near: Location | None, spark: Any) -> Evaluation:
-    kind, dataset = model.card["label_kind"], dataset_in(data)
+def _of_model(model: Model, data: Any, options: EvaluateOptions, near: Location | None) -> Findings:
+    kind, dataset = model.card.label_kind, dataset_in(data)
     if dataset and dataset.label_kind != kind:
         raise SparkMLError(
             f"The model's labels are of the kind {kind}, and those of {dataset.path} are {dataset.label_kind}."
@@ -120,14 +108,17 @@ def _of_model(model: Model, data: Any, options: EvaluateOptions, near: Location 
         baseline = None
         if options.baseline is not None and not is_frame(options.baseline):
             baseline = stack.enter_context(found_model(options.baseline, options.tracking_uri))
-        inference = Inference(model, data, PrepareOptions.check(reading | {"label_kind": kind}), options, near, spark)
+        inference = Inference(model, data, DatasetOptions.check(reading | {"label_kind": kind}), options, near)
         stack.callback(inference.clear)
         known = inference.inputs.manifest.classes if isinstance(inference.inputs, Shards) else None
-        if "label" not in (empty := inference.empty_frame(model)).columns:
+        empty = inference.empty_frame(model)
+        if "label" not in empty.columns:
             raise SparkMLError("The source has no labels to score against. Use predict, or name label_column.")
         _slicer(empty, options)  # a slip in the slices or the gates should not wait for the model to run
         _check_metrics(
-            frames.problems_of(empty, {"": Predicted(empty, kind, model.card["classes"])}, options.top_k, known or []),
+            frames.problems_of(
+                empty, {"": Predicted(empty, model.kind, model.card.classes)}, options.top_ks, known or []
+            ),
             options,
             known is None,
         )
@@ -141,7 +132,7 @@ def _of_model(model: Model, data: Any, options: EvaluateOptions, near: Location 
         tally = _tally(sides, options, inference.session, known)
         is_one_split = options.split and (dataset or "split" in empty.columns)
         title = f"Evaluation of {model.name} on {options.split if is_one_split else 'every image of the source'}"
-        return Evaluation(title, tally, options, inference.inputs, trained_on)
+        return Findings(title, tally, options, inference.inputs, trained_on)
 
 
 def _run(model: Model, inference: Inference) -> tuple[Predicted, int | None]:
@@ -155,7 +146,7 @@ def _run(model: Model, inference: Inference) -> tuple[Predicted, int | None]:
             "are scored here, which flatters it. To score it on unseen images, give its dataset's test split."
         )
     frame = predictions.frame().drop(DIGEST)
-    return frames.of_model(frame, model.card, predictions.have_probabilities()), trained_on
+    return frames.of_model(frame, model, predictions.have_probabilities()), trained_on
 
 
 def _slicer(frame: Any, options: EvaluateOptions) -> Slicer:
@@ -183,7 +174,7 @@ def _tally(sides: dict[str, Predicted], options: EvaluateOptions, session: Sessi
     if BASELINE in sides:
         frame = frames.paired(sides[""], sides[BASELINE], PLACE if PLACE in sides[BASELINE].frame.columns else "id")
     slicer = _slicer(frame, options)
-    problems = frames.problems_of(frame, sides, options.top_k, known)
+    problems = frames.problems_of(frame, sides, options.top_ks, known)
     _check_metrics(problems, options)
     ours = [
         name
@@ -212,8 +203,8 @@ def _tally(sides: dict[str, Predicted], options: EvaluateOptions, session: Sessi
 
 
 def _require_comparable(tally: Tally) -> None:
-    problem = tally.problems[""]
-    if (confusion := tally.confusion) is not None and isinstance(problem, Classes) and not problem.scored:
+    problem, confusion = tally.problems[""], tally.confusion
+    if confusion is not None and isinstance(problem, Classes) and not problem.scored:
         true, given = (np.flatnonzero(confusion.sum(axis)).tolist() for axis in (1, 0))
         if not set(true) & set(given):
             labels, predictions = (some(problem.classes[at] for at in each) for each in (true, given))
@@ -227,7 +218,8 @@ def _tell(tally: Tally) -> None:
     if tally.skipped:
         log.warning(f"Left out {plural(tally.skipped, 'record')} with no label or no prediction, such as bad images.")
     problem = tally.problems[""]
-    if isinstance(problem, Classes) and problem.scored and (unknown := problem.classes[len(problem.scored) :]):
+    unknown = problem.classes[len(problem.scored) :] if isinstance(problem, Classes) and problem.scored else ()
+    if unknown:
         log.warning(f"The model does not know these classes, so it is wrong on each of their records: {some(unknown)}.")
     for index, sums in tally.sums.items():
         if sums and tally.slicings[index].is_asked:
@@ -237,15 +229,21 @@ def _tell(tally: Tally) -> None:
                 log.warning(f"{tally.slicings[index].title} has too many slices for AUCs and metrics by class.")
 
 
-def _publish(evaluation: Evaluation, model: Model, options: EvaluateOptions) -> None:
+def _log_to(run: results.RunPlace, findings: Findings, report: bytes, options: EvaluateOptions) -> None:
     split = clean_key(options.split or "all")
-    if model.run:
-        values = {f"{split}_{row.metric}": row.value for row in evaluation._overall.itertuples()}
-        tags = {f"sparkml.gates.{split}": "passed" if evaluation.passed else "failed"} if options.gates else {}
-        results.attach(model.run, values, {f"evaluation-{split}.html": evaluation._report}, tags)
-    if options.register_as and not evaluation.passed:
+    values = {f"{split}_{row.metric}": row.value for row in findings.overall.itertuples()}
+    tags = {f"sparkml.gates.{split}": "passed" if findings.passed else "failed"} if options.gates else {}
+    results.attach(run, values, {f"evaluation-{split}.html": report}, tags)
+
+
+def _register(model: Model, findings: Findings, options: EvaluateOptions) -> str | None:
+    """The URI of the version that `register_as` makes, if it makes one."""
+    if not options.register_as:
+        return None
+    if not findings.passed:
         log.warning(f"A gate failed, so the model was not registered as {options.register_as!r}.")
-    elif options.register_as:
-        place = model.run or results.RunPlace(store.choose_uri(options.tracking_uri), name=options.register_as)
-        evaluation.model_uri = results.register(place, model.folder, options.register_as)
-        log.info(f"Registered {evaluation.model_uri}.")
+        return None
+    place = model.run or results.RunPlace(store.choose_uri(options.tracking_uri), name=options.register_as)
+    uri = results.register(place, model.folder, options.register_as)
+    log.info(f"Registered {uri}.")
+    return uri

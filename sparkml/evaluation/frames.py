@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from sparkml.errors import SparkMLError, UsageError, did_you_mean
 from sparkml.evaluation.inputs import DefaultSplit
+from sparkml.evaluation.models import Model
 from sparkml.evaluation.options import EvaluateOptions
-from sparkml.evaluation.problems import Classes, Numbers, Problem, Sequences
 from sparkml.evaluation.slicing import column_named
 from sparkml.evaluation.tally import BASELINE
+from sparkml.labels import CLASS, MULTILABEL, NUMBER, Classifying, LabelKind, label_kind
+from sparkml.labels.problem import Problem
 from sparkml.logs import log
-from sparkml.preprocess.labels import in_label_order
+from sparkml.preprocess.classes import in_label_order
 from sparkml.preprocess.options import split_name
 from sparkml.spark.session import Session
 
@@ -24,11 +27,19 @@ def is_frame(given: Any) -> bool:
     return hasattr(given, "mapInArrow") or hasattr(given, "iloc")
 
 
-@dataclass
+@dataclass(frozen=True)
 class Predicted:
-    frame: Any  # with `label`, `prediction` and perhaps `probabilities`, beside the other columns
-    kind: str
-    scored: list[str]  # the classes of the probabilities
+    """One model's predictions.
+
+    Attributes:
+        frame: It has `label`, `prediction` and perhaps `probabilities`, beside any other columns.
+        kind: The kind of the labels.
+        scored: The classes that the probabilities are for.
+    """
+
+    frame: Any
+    kind: LabelKind
+    scored: list[str]
 
 
 def _chosen(types: dict[str, str], given: str | None, usual: tuple[str, ...], option: str, needed: bool) -> str | None:
@@ -41,92 +52,114 @@ def _chosen(types: dict[str, str], given: str | None, usual: tuple[str, ...], op
     return name if name in types else None
 
 
-def of_model(frame: Any, card: dict[str, Any], has_probabilities: bool) -> Predicted:
-    frame = frame if has_probabilities else frame.drop("probabilities")
-    if card["label_kind"] == "number" and "label" in frame.columns:
+def of_model(frame: Any, model: Model, has_probabilities: bool) -> Predicted:
+    """From what `Inference` has made."""
+    if not has_probabilities:
+        frame = frame.drop("probabilities")
+    if not model.kind.has_classes and "label" in frame.columns:
         frame = frame.withColumn("label", column_named("label").cast("double"))
-    return Predicted(frame, card["label_kind"], card["classes"])
+    return Predicted(frame, model.kind, model.card.classes)
 
 
 def of_user(frame: Any, options: EvaluateOptions, session: Session, *, is_baseline: bool = False) -> Predicted:
-    from pyspark.sql import functions as F
-
+    """From a Spark or pandas DataFrame of any system's. A baseline's needs no labels."""
     if not hasattr(frame, "mapInArrow"):
         frame = _from_pandas(frame, session)
     types = dict(frame.dtypes)
     label = None if is_baseline else _chosen(types, options.label_column, ("label",), "label_column", True)
     chances = _chosen(types, options.probability_column, ("probabilities", "probability"), "probability_column", False)
     prediction = _chosen(types, options.prediction_column, ("prediction",), "prediction_column", not chances)
-    prediction = None if prediction == chances else prediction
-    described = frame.schema[chances].metadata if chances else {}
-    typical = types[label or prediction] if label or prediction else "string"
-    guess = (
-        "multilabel"
-        if typical.startswith("array")
-        else "number"
-        if typical.startswith(_FRACTIONS) and not chances
-        else "class"
-    )
-    kind, classes = (
-        options.label_kind or described.get("label_kind") or guess,
-        options.classes or described.get("classes"),
-    )
-    columns, scored = {}, [str(each) for each in classes or ()]
-    if chances and kind in ("class", "multilabel"):
-        column = column_named(chances)
-        if types[chances] == "vector":
-            from pyspark.ml.functions import vector_to_array
+    if prediction == chances:
+        prediction = None
+    described = frame.schema[chances].metadata if chances else {}  # as `predict` leaves it
+    label_type = types.get(label or prediction or "", "string")
+    kind_name = options.label_kind or described.get("label_kind")
+    kind = label_kind(kind_name) if kind_name else _guess_kind(label_type, has_probabilities=bool(chances))
+    classes = [str(each) for each in options.classes or described.get("classes") or ()]
 
-            column = vector_to_array(column)
-        elif types[chances] == "string":  # as in a CSV of predict's
-            column = F.from_json(column, "array<double>")
-        elif not types[chances].startswith("array"):  # that of the second of two classes
-            column = F.when(column.isNotNull(), F.array(1 - column, column))
-        column = column.cast("array<double>")
-        if (first := frame.select(column.alias("_")).where("_ is not null").first()) is not None:
+    columns, scored = {}, classes
+    if chances and isinstance(kind, Classifying):
+        column = _as_probabilities(column_named(chances), types[chances])
+        first = frame.select(column.alias("_")).where("_ is not null").first()
+        if first is not None:
             columns["probabilities"] = column
-            if not scored and "string" in typical:
-                raise UsageError(
-                    "Which class is each probability for? Pass their names, in order, as classes=.", ("classes",)
-                )
-            scored = scored or (["false", "true"] if typical == "boolean" else [str(at) for at in range(len(first[0]))])
-    names = F.array(*map(F.lit, scored))
-    are_indices = bool(classes) and not all(each.lstrip("-").isdigit() or each in ("true", "false") for each in scored)
-
-    def as_name(value: Any, kind_of_value: str) -> Any:
-        if kind_of_value in ("string", "boolean"):
-            return value.cast("string")
-        whole = F.when(
-            ~F.isnan(value),
-            F.when(value == value.cast("bigint"), value.cast("bigint").cast("string")).otherwise(value.cast("string")),
-        )
-        return F.coalesce(F.get(names, F.when(~F.isnan(value), value).cast("int")), whole) if are_indices else whole
-
-    def namer(kind_of_value: str) -> Any:
-        return lambda value: as_name(value, kind_of_value)
-
+            scored = classes or _default_classes(label_type, len(first[0]))
     for target, name in (("label", label), ("prediction", prediction)):
-        if name and kind == "number":
-            columns[target] = column_named(name).cast("double")
-        elif name and kind == "class":
-            columns[target] = as_name(column_named(name), types[name])
-        elif name and types[name].startswith("array"):
-            columns[target] = F.transform(column_named(name), namer(types[name][6:-1]))
-        elif name and kind == "sequence" and types[name] == "string":
-            columns[target] = F.filter(F.split(column_named(name), ""), lambda each: each != "")
-        elif name:
-            raise UsageError(f"For {kind} labels, {name!r} should be a list, but is {types[name]}.")
+        if name:
+            columns[target] = _as_named(name, types[name], kind, classes)
     if not prediction and "probabilities" in columns:
-        scores = columns["probabilities"]
-        best = F.get(names, (F.array_position(scores, F.array_max(scores)) - 1).cast("int"))
-        columns["prediction"] = best if kind == "class" else F.filter(names, lambda _, at: F.get(scores, at) >= 0.5)
+        columns["prediction"] = _likeliest(columns["probabilities"], scored, kind)
     if "prediction" not in columns:
         raise UsageError("The predictions have no column 'prediction'. Name it with prediction_column.")
-    others = [
-        name for name in types if name not in (label, prediction, chances, "label", "prediction", "probabilities")
-    ]
-    kept = [*(column.alias(name) for name, column in columns.items()), *map(column_named, others)]
-    return Predicted(frame.select(kept), kind, scored)
+    used = (label, prediction, chances, "label", "prediction", "probabilities")
+    others = [column_named(name) for name in types if name not in used]
+    return Predicted(frame.select(*(column.alias(name) for name, column in columns.items()), *others), kind, scored)
+
+
+def _guess_kind(label_type: str, *, has_probabilities: bool) -> LabelKind:
+    if label_type.startswith("array"):
+        return MULTILABEL
+    return NUMBER if label_type.startswith(_FRACTIONS) and not has_probabilities else CLASS
+
+
+def _as_probabilities(column: Any, column_type: str) -> Any:
+    from pyspark.sql import functions as F
+
+    if column_type == "vector":
+        from pyspark.ml.functions import vector_to_array
+
+        column = vector_to_array(column)
+    elif column_type == "string":  # as in a CSV of predict's
+        column = F.from_json(column, "array<double>")
+    elif not column_type.startswith("array"):  # that of the second of two classes
+        column = F.when(column.isNotNull(), F.array(1 - column, column))
+    return column.cast("array<double>")
+
+
+def _default_classes(label_type: str, count: int) -> list[str]:
+    if "string" in label_type:
+        raise UsageError("Which class is each probability for? Pass their names, in order, as classes=.", ("classes",))
+    return ["false", "true"] if label_type == "boolean" else [str(index) for index in range(count)]
+
+
+def _as_named(name: str, column_type: str, kind: LabelKind, classes: list[str]) -> Any:
+    """A column of labels or of predictions, as named labels of this kind."""
+    from pyspark.sql import functions as F
+
+    column = column_named(name)
+    if not kind.has_classes:
+        return column.cast("array<double>" if kind.is_list else "double")
+    if not kind.is_list:
+        return _as_class_name(column, column_type, classes)
+    if column_type.startswith("array"):
+        element_type = column_type.removeprefix("array<").removesuffix(">")
+        return F.transform(column, lambda element: _as_class_name(element, element_type, classes))
+    if kind.text_is_a_list and column_type == "string":
+        return F.filter(F.split(column, ""), lambda symbol: symbol != "")
+    raise UsageError(f"For {kind.name} labels, {name!r} should be a list, but is {column_type}.")
+
+
+def _as_class_name(value: Any, value_type: str, classes: list[str]) -> Any:
+    """A number is an index into the classes, unless their names are numbers themselves."""
+    from pyspark.sql import functions as F
+
+    if value_type in ("string", "boolean"):
+        return value.cast("string")
+    known = F.when(~F.isnan(value), value)
+    whole = known.cast("bigint")
+    spelled = F.when(known == whole, whole.cast("string")).otherwise(known.cast("string"))
+    if all(each.lstrip("-").isdigit() or each in ("true", "false") for each in classes):
+        return spelled
+    return F.coalesce(F.get(F.array(*map(F.lit, classes)), known.cast("int")), spelled)
+
+
+def _likeliest(probabilities: Any, classes: list[str], kind: LabelKind) -> Any:
+    from pyspark.sql import functions as F
+
+    names = F.array(*map(F.lit, classes))
+    if kind.is_list:
+        return F.filter(names, lambda _, index: F.get(probabilities, index) >= 0.5)
+    return F.get(names, (F.array_position(probabilities, F.array_max(probabilities)) - 1).cast("int"))
 
 
 def in_split(frame: Any, split: str | None) -> Any:
@@ -169,31 +202,35 @@ def _from_pandas(table: Any, session: Session) -> Any:
 
 def paired(ours: Predicted, theirs: Predicted, key: str) -> Any:
     if theirs.kind != ours.kind:
-        raise SparkMLError(f"The model's labels are of the kind {ours.kind}, and the baseline's {theirs.kind}.")
+        raise SparkMLError(
+            f"The model's labels are of the kind {ours.kind.name}, and the baseline's {theirs.kind.name}."
+        )
     if key not in ours.frame.columns or key not in theirs.frame.columns:
         raise UsageError("To pair them with a baseline's, both sets of predictions need a column 'id'.", ("baseline",))
     taken = [name for name in ("prediction", "probabilities") if name in theirs.frame.columns]
     other = theirs.frame.select(column_named(key), *(column_named(name).alias(BASELINE + name) for name in taken))
-    if key == "id" and (twin := other.groupBy("id").count().where("count > 1").first()):
+    twin = other.groupBy("id").count().where("count > 1").first() if key == "id" else None
+    if twin:
         raise SparkMLError(f"The baseline has {twin[1]} rows with the id {twin[0]!r}. Each needs an id of its own.")
     return ours.frame.join(other, key, "left")
 
 
 def problems_of(
-    frame: Any, sides: dict[str, Predicted], top_k: list[int], known: list[str] | None
+    frame: Any, sides: dict[str, Predicted], top_k: Sequence[int], known: list[str] | None
 ) -> dict[str, Problem]:
     """`known` are all the classes that the labels can have, where that needs no look at them."""
     from pyspark.sql import functions as F
 
-    if (kind := sides[""].kind) in ("number", "sequence"):
-        return {prefix: Numbers() if kind == "number" else Sequences() for prefix in sides}
+    kind = sides[""].kind
+    if not isinstance(kind, Classifying):
+        return {prefix: kind.problem((), (), top_k) for prefix in sides}
     if known is None:
         columns = [column_named(name) for name in ("label", *(prefix + "prediction" for prefix in sides))]
-        names = F.array(*columns) if kind == "class" else F.concat(*(F.coalesce(each, F.array()) for each in columns))
+        names = F.array(*columns) if not kind.is_list else F.concat(*(F.coalesce(each, F.array()) for each in columns))
         rows = frame.select(F.explode(names).alias("_")).distinct().limit(_MOST_CLASSES + 1).collect()
         if len(rows) > _MOST_CLASSES:
             raise SparkMLError(f'There are more than {_MOST_CLASSES:,} classes. For numbers, pass label_kind="number".')
         known = [row[0] for row in rows if row[0] is not None]
     others = {*known, *(name for side in sides.values() for name in side.scored)} - set(sides[""].scored)
     classes = [*sides[""].scored, *in_label_order(others)]
-    return {prefix: Classes(classes, side.scored, top_k, kind == "multilabel") for prefix, side in sides.items()}
+    return {prefix: kind.problem(classes, side.scored, top_k) for prefix, side in sides.items()}

@@ -13,6 +13,7 @@ from sparkml.evaluation.slicing import OVERALL
 
 UNSCORED = "unscored"
 Gates = dict[str, dict[str, float]]
+GivenGates = Mapping[str, Mapping[str, float]]
 KEYS = tuple(f"{scope}{side}{what}" for what in ("", "_change") for scope in ("", "slice_") for side in ("min", "max"))
 
 
@@ -31,13 +32,13 @@ def check_gates(given: Any) -> Gates:
     return {metric: dict(limits) for metric, limits in given.items()}
 
 
-def require_metrics(gates: Gates, known: Collection[str], key: tuple[str, ...] = ("gates",)) -> None:
+def require_metrics(gates: GivenGates, known: Collection[str], key: tuple[str, ...] = ("gates",)) -> None:
     for metric in gates.keys() - set(known):
         hint = did_you_mean(metric, known, "The metrics are")
         raise UsageError(f"There is no metric {metric!r} to gate on. {hint}", (*key, metric))
 
 
-def judge(gates: Gates, metrics: pd.DataFrame, unscored: Mapping[str, float], max_unscored: float) -> pd.DataFrame:
+def judge(gates: GivenGates, metrics: pd.DataFrame, unscored: Mapping[str, float], max_unscored: float) -> pd.DataFrame:
     """A row for each gate and each slice that it covers. A gate that finds no value to judge has failed.
 
     Args:
@@ -49,11 +50,12 @@ def judge(gates: Gates, metrics: pd.DataFrame, unscored: Mapping[str, float], ma
     rows = []
     for metric, limits in gates.items():
         for key, limit in limits.items():
-            found = metrics[(metrics["metric"] == metric) & ((metrics["slice"] != OVERALL) == key.startswith("slice_"))]
+            is_of_slices = key.startswith("slice_")
+            is_covered = metrics["slice"] != OVERALL if is_of_slices else metrics["slice"] == OVERALL
+            found = metrics[(metrics["metric"] == metric) & is_covered]
             values = found.set_index("slice")["change" if key.endswith("_change") else "value"].dropna()
-            for name, value in list(values.items()) or [
-                ("any slice" if key.startswith("slice_") else OVERALL, math.nan)
-            ]:
+            nothing = ("any slice" if is_of_slices else OVERALL, math.nan)
+            for name, value in list(values.items()) or [nothing]:
                 gap = round(value - limit, 12)  # so that 0.6 holds against 0.6, however it was summed
                 rows.append((name, metric, key, limit, value, gap >= 0 if "min" in key else gap <= 0))
     has_slice_gates = any(key.startswith("slice_") for limits in gates.values() for key in limits)
@@ -71,7 +73,9 @@ def failures(judged: pd.DataFrame) -> list[str]:
             records = "all records" if row.slice == OVERALL else f"the records of {row.slice}"
             lines.append(f"{row.value:.1%} of {records} went unscored, and max_unscored is {row.limit:g}")
             continue
-        what = f"{'the change in ' * row.gate.endswith('_change')}{row.metric} on {row.slice}"
+        what = f"{row.metric} on {row.slice}"
+        if row.gate.endswith("_change"):
+            what = f"the change in {what}"
         found = "is undefined" if math.isnan(row.value) else f"is {row.value:.4g}"
         lines.append(f"{what} {found}, and should be at {'least' if 'min' in row.gate else 'most'} {row.limit:g}")
     return lines

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import tempfile
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -9,7 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import pyarrow as pa
 from pydantic import Field
@@ -18,10 +19,13 @@ from sparkml.errors import SparkMLError
 from sparkml.evaluation import overlap
 from sparkml.evaluation.inputs import Files, Shards, dataset_in
 from sparkml.evaluation.models import Model
+from sparkml.handles import inside
+from sparkml.labels import LabelKind
 from sparkml.logs import log, plural, quietly
-from sparkml.options import Gpus, Options
+from sparkml.option_types import Gpus, Unchecked
+from sparkml.options import Options
 from sparkml.preprocess.images import BadImage
-from sparkml.preprocess.options import PrepareOptions
+from sparkml.preprocess.options import DatasetOptions
 from sparkml.preprocess.workspace import Workspace, read_table, write_table
 from sparkml.reports.progress import counting
 from sparkml.serving import Predictor
@@ -29,8 +33,10 @@ from sparkml.slots.allotment import allot
 from sparkml.slots.child import run_in_child
 from sparkml.slots.layout import Layout, plan_layout
 from sparkml.spark import checks
-from sparkml.spark.session import Session, find_session
-from sparkml.storage import Location
+from sparkml.spark.session import Session
+from sparkml.spark.startup import session_of
+from sparkml.spark.types import SparkSession
+from sparkml.storage import Location, PathLike
 from sparkml.training import frameworks
 
 PLACE = "sparkml:place"  # of a row among the chunks: the chunk's index times 2**32, plus the row's
@@ -40,18 +46,37 @@ _WORTH_A_SLOT = 2000  # images; fewer are done before a second TensorFlow has lo
 
 
 class InferenceOptions(Options):
+    """The options that `predict` and `evaluate` share."""
+
     split: str | None = None
-    images: Any = None
+    """The split to take. By default, every image is taken."""
+
+    images: Unchecked[PathLike | None] = None
+    """The folder that a label table's paths refer to, as in `prepare`."""
+
     image_column: str | None = None
-    batch_size: int | None = Field(None, ge=1)
-    parallel: int | None = Field(None, ge=1)
+    """The column that holds the images or their paths, as in `prepare`."""
+
+    batch_size: Annotated[int, Field(ge=1)] | None = None
+    """How many images the model is given at once. By default it is from 16 to 256, going by their size."""
+
+    parallel: Annotated[int, Field(ge=1)] | None = None
+    """The most copies of the model that run at once. By default there is one for every 2,000 images, as far as there is
+    room."""
+
     gpus: Gpus | None = None
+    """The GPUs for each copy, as in `tune`."""
+
     tracking_uri: str | None = None
+    """The MLflow store, for a model that is given by its URI and for logging. By default it is the search's own, or the
+    one that is set in MLflow. `"none"` logs nothing."""
+
+    spark: Unchecked[SparkSession | None] = None
+    """The Spark session. By default it is the active one, or else a new one."""
 
 
-def _joined(rows: pa.Table, answers: dict[str, Any], label_kind: str, chunk: int) -> pa.Table:
-    kind = {"class": pa.string(), "number": pa.float64()}.get(label_kind, pa.list_(pa.string()))
-    kinds = zip(ANSWERS, (kind, pa.list_(pa.float64()), pa.string()), strict=True)
+def _joined(rows: pa.Table, answers: dict[str, Any], kind: LabelKind, chunk: int) -> pa.Table:
+    kinds = zip(ANSWERS, (kind.named_type, pa.list_(pa.float64()), pa.string()), strict=True)
     columns = {"id": rows["id"], **{name: pa.array(answers[name], each) for name, each in kinds}}
     for name in rows.column_names[1:]:
         columns[f"source_{name}" if name in ANSWERS else name] = rows[name].cast(for_spark(rows[name].type))
@@ -61,7 +86,7 @@ def _joined(rows: pa.Table, answers: dict[str, Any], label_kind: str, chunk: int
 @dataclass(frozen=True)
 class _Work:
     model: Location
-    label_kind: str
+    label_kind: LabelKind
     inputs: Shards | Files
     results: Location
     batch_size: int | None
@@ -109,7 +134,8 @@ class Predictions:
 
     def have_probabilities(self) -> bool:
         answered = (table for table in self.tables() if table["error"].null_count)
-        return (table := next(answered, None)) is not None and table["probabilities"].null_count < len(table)
+        table = next(answered, None)
+        return table is not None and table["probabilities"].null_count < len(table)
 
     def size(self) -> int:
         """Of the result files, in bytes."""
@@ -156,16 +182,16 @@ class Inference:
         self,
         model: Model,
         source: Any,
-        reading: PrepareOptions,
+        reading: DatasetOptions,
         options: InferenceOptions,
         near: Location | None,
-        spark: Any,
     ) -> None:
         """On a cluster, working files go in `near`, or else beside the model's search or the dataset."""
         data, self._options = dataset_in(source), options
         shards = data and Shards.of(data, options.split, model.card)
-        self.session = Session(find_session(source.sparkSession if hasattr(source, "mapInArrow") else spark))
-        self.scratch = checks.scratch_folder(self.session, near, model.search, data._folder if data else None)
+        self.session = Session(session_of(source, options.spark))
+        search = model.trial.folder if model.trial else None
+        self.scratch = checks.scratch_folder(self.session, near, search, inside(data).folder if data else None)
         self._workspace = Workspace(self.scratch, self.session.spark)
         try:
             self.inputs: Shards | Files = shards or Files.of(source, options.split, reading, self._workspace)
@@ -182,13 +208,13 @@ class Inference:
         """With the columns that the predictions will have."""
         from pyspark.sql.pandas.types import from_arrow_schema
 
-        table = _joined(self.inputs.no_rows(), dict.fromkeys(ANSWERS, ()), model.card["label_kind"], 0)
+        table = _joined(self.inputs.no_rows(), dict.fromkeys(ANSWERS, ()), model.kind, 0)
         return self.session.spark.createDataFrame([], from_arrow_schema(table.schema))
 
     def run(self, model: Model, *, with_digests: bool = False) -> Predictions:
         """Runs a model on every image. `with_digests` adds the column DIGEST."""
         session, sizes, options = self._workspace.session, self.inputs.sizes, self._options
-        useful = min(len(sizes), options.parallel or -(-sum(sizes) // _WORTH_A_SLOT))
+        useful = min(len(sizes), options.parallel or math.ceil(sum(sizes) / _WORTH_A_SLOT))
         with quietly():
             layout = plan_layout(session, options.parallel, options.gpus, useful)
         checks.require_memory_for_tensorflow(session, layout.gpus)
@@ -196,8 +222,9 @@ class Inference:
         folder, stored = self._workspace.new_folder(), model.folder
         results = self.scratch / f"results-{folder.name}"
         if not session.is_local:  # the executors may not reach the original
-            model.folder.copy_to(stored := folder / "model")
-        work = _Work(stored, model.card["label_kind"], self.inputs, results, options.batch_size, with_digests)
+            stored = folder / "model"
+            model.folder.copy_to(stored)
+        work = _Work(stored, model.kind, self.inputs, results, options.batch_size, with_digests)
         job = session.start(partial(work.in_slot, layout, layout.slots), layout.slots, "sparkml: predict", layout.gpus)
         with counting("Predicting", sum(sizes)) as show:
             job.outcome(lambda: show(sum(sizes[int(name)] for name in work.results.names() if name.isdigit())))

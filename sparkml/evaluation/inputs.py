@@ -11,15 +11,17 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from sparkml.card import Card
 from sparkml.dataset import arrays, manifest, pixels
 from sparkml.dataset.dataset import Dataset, as_dataset
 from sparkml.dataset.manifest import Manifest, Shard
 from sparkml.errors import SparkMLError, did_you_mean
+from sparkml.handles import inside
 from sparkml.logs import log
 from sparkml.preprocess import images
 from sparkml.preprocess.images import BadImage, Geometry
 from sparkml.preprocess.items import EXTRA, Reader
-from sparkml.preprocess.options import PrepareOptions, split_name
+from sparkml.preprocess.options import DatasetOptions, split_name
 from sparkml.preprocess.sources import open_source
 from sparkml.preprocess.workspace import Workspace, read_table, write_table
 from sparkml.serving import Pixels, Predictor
@@ -35,10 +37,11 @@ class DefaultSplit(str):
 
 
 def dataset_in(source: Any) -> Dataset | None:
-    is_path = isinstance(source, str | os.PathLike)
-    if is_path and (stored := locate(source) / manifest.NAME).exists() and b'"fingerprint"' in stored.read():
-        return as_dataset(source)
-    return source if isinstance(source, Dataset) else None
+    """The dataset that a source is, or None if it is any other source."""
+    if not isinstance(source, str | os.PathLike):
+        return source if isinstance(source, Dataset) else None
+    stored = locate(source) / manifest.NAME
+    return as_dataset(source) if stored.exists() and b'"fingerprint"' in stored.read() else None
 
 
 @dataclass(frozen=True)
@@ -48,19 +51,22 @@ class Shards:
     shards: list[Shard]
 
     @classmethod
-    def of(cls, data: Dataset, split: str | None, card: dict[str, Any]) -> Shards:
-        stored = data._manifest
-        made = {
-            "shape": list(stored.shape),
-            "resize": stored.resize,
-            "transform": stored.request["options"]["transform"],
+    def of(cls, data: Dataset, split: str | None, card: Card) -> Shards:
+        """A split of a dataset, or with None all of it. It warns if that was not prepared as the model's was."""
+        stored = inside(data).manifest
+        pairs = {
+            "shape": (stored.shape, card.shape),
+            "resize": (stored.resize, card.resize),
+            "transform": (stored.transform_digest, card.transform),
         }
-        if differing := [name for name, value in made.items() if value != card[name]]:
+        if differing := [name for name, (ours, models) in pairs.items() if ours != models]:
             log.warning(
                 f"{data.path} differs from the model's training data in its {' and '.join(differing)}, so scores may "
                 "suffer. Give the original images instead, or prepare them with like= and the same transform."
             )
-        return cls(data._folder, stored, stored.shards if split is None else data._shards(split_name(split)))
+        return cls(
+            inside(data).folder, stored, stored.shards if split is None else inside(data).shards(split_name(split))
+        )
 
     @property
     def sizes(self) -> list[int]:
@@ -78,13 +84,8 @@ class Shards:
 
     def _rows(self, table: pa.Table, shard: Shard) -> pa.Table:
         table, stored = table.drop_columns(["image"]), self.manifest
-        if stored.label_kind in ("class", "multilabel", "sequence"):
-            labels, names = table["label"].combine_chunks(), pa.array(stored.classes, pa.string())
-            is_one = stored.label_kind == "class"
-            named = (
-                names.take(labels) if is_one else pa.ListArray.from_arrays(labels.offsets, names.take(labels.values))
-            )
-            table = table.set_column(1, "label", named)
+        if stored.kind:
+            table = table.set_column(1, "label", stored.kind.named(table["label"].combine_chunks(), stored.classes))
         if len({each.split for each in self.shards}) > 1 and "split" not in table.column_names:
             table = table.append_column("split", pa.repeat(shard.split, len(table)))
         return table
@@ -105,7 +106,7 @@ class Files:
     sizes: list[int]
 
     @classmethod
-    def of(cls, source: Any, split: str | None, options: PrepareOptions, workspace: Workspace) -> Files:
+    def of(cls, source: Any, split: str | None, options: DatasetOptions, workspace: Workspace) -> Files:
         listing = open_source(source, options, workspace).read()
         items = listing.items.sort_by("id")
         if not listing.label_kind and "label" in items.column_names:
@@ -119,7 +120,8 @@ class Files:
             )
         if split is not None and "split" in items.column_names:
             spellings = items["split"].drop_null().unique().to_pylist()
-            if not (wanted := [each for each in spellings if split_name(each) == split_name(split)]):
+            wanted = [each for each in spellings if split_name(each) == split_name(split)]
+            if not wanted:
                 raise SparkMLError(f"The source has no split {split!r}. {did_you_mean(split, spellings, 'It has')}")
             items = items.filter(pc.is_in(items["split"], pa.array(wanted)))
         if not len(items):

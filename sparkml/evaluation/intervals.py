@@ -10,9 +10,10 @@ import numpy as np
 import pandas as pd
 from scipy.special import stdtrit
 
-from sparkml.evaluation import curves
-from sparkml.evaluation.problems import Blocks, Classes, Problem, Value, ratio
 from sparkml.evaluation.tally import BASELINE, GROUPS, LOSS, Sums, is_grouped
+from sparkml.labels import curves
+from sparkml.labels.class_metrics import Classes
+from sparkml.labels.problem import Blocks, Problem, Value, ratio
 
 TINY = 30  # records; below this a value is marked as uncertain
 _Z = 1.959964

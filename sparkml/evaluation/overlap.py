@@ -10,12 +10,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import xxhash
 
+from sparkml.card import TrainingData
 from sparkml.dataset import arrays, pixels
 from sparkml.dataset.dataset import Dataset, open_dataset
 from sparkml.dataset.manifest import Manifest, Shard
 from sparkml.errors import SparkMLError
 from sparkml.evaluation.inputs import Files, Shards
-from sparkml.evaluation.models import Model, TrainingData
+from sparkml.evaluation.models import Model
+from sparkml.handles import inside
 from sparkml.logs import log
 from sparkml.spark.session import Session
 from sparkml.storage import Location
@@ -55,7 +57,7 @@ def _dataset_of(training: TrainingData | None) -> Dataset:
     if training is None:
         raise SparkMLError("The model does not name its dataset.")
     data = open_dataset(training.path)
-    if data._manifest.fingerprint != training.fingerprint:
+    if inside(data).manifest.fingerprint != training.fingerprint:
         raise SparkMLError(f"{data.path} has been replaced since.")
     if data.counts.get("train", 0) > MOST_TRAINING_IMAGES:
         raise SparkMLError(f"There are more than {MOST_TRAINING_IMAGES:,} of those.")
@@ -72,9 +74,9 @@ def _within_its_dataset(inputs: Shards) -> int:
 
 
 def _training_digests(data: Dataset, session: Session) -> pa.Array:
-    shards = data._shards("train")
+    shards = inside(data).shards("train")
     tasks = min(len(shards), session.tasks_at_once())
-    task = partial(_digests_of, data._folder, data._manifest, shards, tasks)
+    task = partial(_digests_of, inside(data).folder, inside(data).manifest, shards, tasks)
     found = session.start(task, tasks, "sparkml: compare with the training images").outcome()
     return pa.array(np.frombuffer(bytes.fromhex("".join(found)), np.int64))
 

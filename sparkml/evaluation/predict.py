@@ -1,17 +1,19 @@
 """The `predict` verb."""
 
-from __future__ import annotations
-
 from typing import Any
 
-from pydantic import field_validator
+from pydantic import Field, field_validator
 
+from sparkml.dataset.dataset import Dataset
 from sparkml.errors import SparkMLError, UsageError
 from sparkml.evaluation import ownership, scratch, sheets
 from sparkml.evaluation.inference import PLACE, Inference, InferenceOptions, Predictions
-from sparkml.evaluation.models import found_model
+from sparkml.evaluation.models import ModelSource, found_model
 from sparkml.logs import log, plural
-from sparkml.preprocess.options import PrepareOptions
+from sparkml.option_types import Unchecked
+from sparkml.options import verb
+from sparkml.preprocess.options import DatasetOptions
+from sparkml.spark.types import DataFrame
 from sparkml.storage import Location, PathLike, locate
 from sparkml.storage.causes import stopping_plainly
 
@@ -19,8 +21,20 @@ _LARGEST_IN_MEMORY = 16 * 2**20  # bytes of results
 
 
 class PredictOptions(InferenceOptions):
-    output: Any = None
+    """Which model to run on which images, and where the answers go."""
+
+    model: Unchecked[ModelSource] = Field(kw_only=False)
+    """A search, whose best trial is taken, or a trial. It may also be the folder of one of those or of a model, or an
+    MLflow URI such as `models:/flowers/1`."""
+
+    source: Unchecked[Dataset | PathLike | DataFrame | Any] = Field(kw_only=False)
+    """A dataset, or any source that `prepare` takes."""
+
+    output: Unchecked[PathLike | None] = None
+    """A `.csv` or `.parquet` file to write the predictions to."""
+
     overwrite: bool = False
+    """Replaces `output`, if sparkml wrote that."""
 
     @field_validator("output")
     @classmethod
@@ -30,37 +44,32 @@ class PredictOptions(InferenceOptions):
         return output
 
 
-def predict(
-    model: Any,
-    source: Any,
-    *,
-    split: str | None = None,
-    output: PathLike | None = None,
-    overwrite: bool = False,
-    images: PathLike | None = None,
-    image_column: str | None = None,
-    batch_size: int | None = None,
-    parallel: int | None = None,
-    gpus: float | None = None,
-    tracking_uri: str | None = None,
-    spark: Any = None,
-) -> Any:
-    """Runs a model over a dataset, or over anything that `prepare` takes, and returns a Spark DataFrame.
+@verb(PredictOptions)
+def predict(options: PredictOptions) -> DataFrame:
+    """Runs a model over images on Spark. They go through all that the model's training images went through.
 
-    Its columns are `id`, `prediction`, `probabilities`, `error`, and the source's own. The model has run by the time
-    this returns. docs/predict.md describes the options.
+    Returns:
+        A Spark DataFrame with `id`, `prediction`, `probabilities`, `error`, and the source's own columns. The model
+        has already run. A bad image has an `error` in place of a prediction.
+
+    Raises:
+        SparkMLError: If the model or the source cannot be read, or `output` exists.
+
+    Example:
+        >>> sparkml.predict("runs/flowers", "new-photos", output="answers.csv").show()
     """
-    options = PredictOptions.among(locals())
-    target = None if output is None else locate(output)
+    target = None if options.output is None else locate(options.output)
     with stopping_plainly(target or "the predictions", "Run it again."):
         if target:
-            if target.exists() and not overwrite:
+            if target.exists() and not options.overwrite:
                 raise SparkMLError(f"{target} exists. Pass overwrite=True to replace it, or choose another output.")
             ownership.predictions_ledger(target)
         scratch.delete_unused()
-        reading = PrepareOptions.check({"images": images, "image_column": image_column, "label_kind": "none"})
-        with found_model(model, tracking_uri) as found:
-            inference = Inference(found, source, reading, options, target and target.parent, spark)
+        reading = DatasetOptions.check(
+            {"images": options.images, "image_column": options.image_column, "label_kind": "none"}
+        )
+        with found_model(options.model, options.tracking_uri) as found:
+            inference = Inference(found, options.source, reading, options, target.parent if target else None)
             try:
                 predictions = inference.run(found)
                 _write_and_tell(predictions, target)
@@ -68,7 +77,7 @@ def predict(
             except BaseException:
                 inference.clear()
                 raise
-        described = {"classes": found.card["classes"], "label_kind": found.card["label_kind"]}
+        described = {"classes": found.card.classes, "label_kind": found.card.label_kind}
         return frame.drop(PLACE).withMetadata("probabilities", described)
 
 

@@ -1,28 +1,16 @@
-"""Deletes the working files behind a DataFrame of predictions, once nothing can read them any more.
-
-Python cannot tell when that is: `predict(...).select(...)` keeps no reference to the first DataFrame. In the JVM,
-though, every plan that comes from it holds the same function object. So a weak reference to that object tells.
-"""
+"""Deletes the working files behind a DataFrame of predictions, once nothing can read them any more."""
 
 from __future__ import annotations
 
 import atexit
 import gc
 from contextlib import suppress
-from dataclasses import dataclass
 from typing import Any
 
+from sparkml.compat.spark import PlanWatch
 from sparkml.storage import Location
 
-
-@dataclass
-class _Held:
-    folder: Location
-    jvm: Any = None  # both are None under Spark Connect, where the files stay until Python exits
-    weak_reference: Any = None
-
-
-_held: list[_Held] = []
+_kept: dict[Location, PlanWatch | None] = {}  # a folder without a watch stays until Python exits
 
 
 def keep_for(frame: Any, folder: Location) -> None:
@@ -32,31 +20,28 @@ def keep_for(frame: Any, folder: Location) -> None:
         frame: The direct result of a `mapInArrow` that reads the folder.
         folder: Working files of this process alone.
     """
-    _held.append(held := _Held(folder))
-    with suppress(Exception):
-        jvm, function = frame.sparkSession._jvm, frame._jdf.queryExecution().logical().functionExpr().func()
-        held.jvm, held.weak_reference = jvm, jvm.java.util.WeakHashMap()
-        # Asking a plain WeakReference would hand the object to Python, and so keep it alive.
-        held.weak_reference.put(function, True)
+    _kept[folder] = None
+    with suppress(Exception):  # Spark Connect has no JVM to ask
+        _kept[folder] = PlanWatch(frame)
 
 
 def delete_unused() -> None:
     """Deletes the folders whose DataFrames are gone."""
-    watched = [held for held in _held if held.weak_reference is not None]
+    watched = [(folder, watch) for folder, watch in _kept.items() if watch]
     if not watched:
         return
     gc.collect()
-    for held in watched:
-        with suppress(Exception):  # the JVM may be gone. The folder then goes when Python exits.
-            if held is watched[0]:
-                held.jvm.java.lang.System.gc()
-            if held.weak_reference.isEmpty():
-                held.folder.delete()
-                _held.remove(held)
+    with suppress(Exception):  # the JVM may be gone
+        watched[-1][1].collect_garbage()
+    for folder, watch in watched:
+        with suppress(Exception):
+            if watch.is_unused():
+                folder.delete()
+                del _kept[folder]
 
 
 @atexit.register
 def _delete_all() -> None:
-    for held in _held:
+    for folder in _kept:
         with suppress(OSError):
-            held.folder.delete()
+            folder.delete()

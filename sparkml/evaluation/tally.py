@@ -16,10 +16,11 @@ import pyarrow.compute as pc
 from scipy import sparse
 
 from sparkml.errors import SparkMLError
-from sparkml.evaluation import curves
 from sparkml.evaluation.inference import PLACE
-from sparkml.evaluation.problems import Blocks, Classes, Problem, Scored
 from sparkml.evaluation.slicing import Slicing
+from sparkml.labels import curves
+from sparkml.labels.class_metrics import Classes
+from sparkml.labels.problem import Blocks, Problem, Scored
 from sparkml.shipping.bundle import CodeBundle
 
 GROUP = "sparkml:group"
@@ -46,7 +47,8 @@ class Sums:
         return np.array([self.names.setdefault(name, len(self.names)) for name in names], np.int64)
 
     def add(self, block: str, values: Any) -> None:
-        if (before := self.blocks.get(block)) is not None:
+        before = self.blocks.get(block)
+        if before is not None:
             before.resize(values.shape)
         self.blocks[block] = values if before is None else before + values
 
@@ -111,7 +113,8 @@ class Tally:
         return {name: count / (count + scored.get(name, 0)) for name, count in sorted(self.skipped_by_slice.items())}
 
     def _sums_for(self, index: int, names: Iterable[str]) -> tuple[Sums, np.ndarray] | None:
-        if (sums := self.sums.setdefault(index, Sums())) is None:
+        sums = self.sums.setdefault(index, Sums())
+        if sums is None:
             return None
         places = sums.places(names)
         if len(sums.names) <= self.slicings[index].most:
@@ -148,7 +151,8 @@ class Tally:
         return table.filter(usable)
 
     def _add(self, table: pa.Table, functions: dict[str, Any]) -> None:
-        if not len(table := self._usable(table)):
+        table = self._usable(table)
+        if not len(table):
             return
         blocks: Blocks = {"count": np.ones(len(table))}
         labels = table["label"].combine_chunks()

@@ -18,10 +18,11 @@ def weak_slices(tally: Tally) -> pd.DataFrame:
     names = [name for sums in parts for name in sums.names]
     count, loss, squares = np.concatenate([sums.blocks[LOSS].toarray() for sums in parts]).T
     rest, rest_loss = count[0] - count, loss[0] - loss
-    metric = tally.problems[""].headline
+    problem = tally.problems[""]
+    metric = problem.headline
     with np.errstate(all="ignore"):
         mean, rest_mean = loss / count, rest_loss / rest
-        if metric == "mae":
+        if problem.headline_is_error:
             # The larger of the two variances, since a long tail would otherwise raise false alarms.
             variance = np.maximum(squares / count - mean**2, squares[0] / count[0] - mean[0] ** 2)
             score = (mean - rest_mean) / np.sqrt(variance * (1 / count + 1 / rest))
@@ -34,4 +35,4 @@ def weak_slices(tally: Tally) -> pd.DataFrame:
     )
     table = table[rest > 0].drop_duplicates("slice").sort_values("p")
     is_weak = (table["p"] * np.arange(len(table), 0, -1)).cummax() <= _FALSE_ALARMS  # Holm's method
-    return table[is_weak].sort_values("value", ascending=metric != "mae").reset_index(drop=True)
+    return table[is_weak].sort_values("value", ascending=not problem.headline_is_error).reset_index(drop=True)

@@ -38,9 +38,24 @@ def _input_layer(preprocess: Any, channels: int) -> Any:
 
 @with_space({"lr": loguniform(1e-4, 1e-2), "unfreeze": [0, 0.2], "dropout": uniform(0, 0.5), "batch_size": 32})
 def keras_finetune(params: dict[str, Any], data: Dataset) -> Any:
-    """For `KerasTrainer`. `weights` is "imagenet" for Keras's download, a file that every executor can read, or None.
+    """A new head on a pretrained backbone, for `KerasTrainer`. Its `space` attribute is a search space to start from.
 
-    `unfreeze` is the share of the backbone's layers, from its end, that train too. Batch normalisation stays frozen.
+    Args:
+        params: Any of `backbone`, `weights`, `unfreeze`, `lr` (0.001) and `dropout` (0.2). `backbone` is a name in
+            `keras.applications` ("MobileNetV2"). `weights` is "imagenet" for Keras's download, a file that every
+            executor can read, or None. `unfreeze` is the share of the backbone's layers, from its end, that train too
+            (0). Batch normalisation stays frozen.
+        data: A dataset with one class for each image.
+
+    Returns:
+        A compiled Keras model. It takes uint8 images, gives class probabilities, and reports `accuracy`.
+
+    Raises:
+        SparkMLError: If the backbone or its weights are not found, or the labels are of another kind.
+
+    Example:
+        >>> trainer = sparkml.KerasTrainer(sparkml.models.keras_finetune)
+        >>> result = sparkml.tune(trainer, data, output="runs/first", space=sparkml.models.keras_finetune.space)
     """
     import keras
     from keras import applications, layers

@@ -43,11 +43,44 @@ def _body(x: Any, layer: Callable[..., Any], params: Params) -> Any:
 
 @with_space(_SPACE)
 def keras_resnet(params: dict[str, Any], data: Dataset) -> Any:
-    """For `KerasTrainer`. It takes uint8 images, gives class probabilities, and reports `accuracy`."""
+    """A residual network, for `KerasTrainer`. Its `space` attribute is a search space to start from.
+
+    Args:
+        params: Any of `lr` (0.002), `width` (16 filters in the first stage), `depth` (1 block in each stage),
+            `activation` ("relu") and `dropout` (0.1). The defaults are in brackets.
+        data: A dataset with one class for each image.
+
+    Returns:
+        A compiled Keras model. It takes uint8 images, gives class probabilities, and reports `accuracy`.
+
+    Raises:
+        SparkMLError: If the labels are of another kind.
+
+    Example:
+        >>> trainer = sparkml.KerasTrainer(sparkml.models.keras_resnet)
+        >>> result = sparkml.tune(trainer, data, output="runs/first", space=sparkml.models.keras_resnet.space)
+    """
     return as_keras(_body, _DEFAULTS | params, data)
 
 
 @with_space(_SPACE)
 def estimator_resnet(features: Any, labels: Any, mode: str, params: dict[str, Any]) -> Any:
-    """For `EstimatorTrainer`. It predicts `probabilities` and `classes`, and reports `accuracy`."""
+    """The network of `keras_resnet` as a `model_fn`, for `EstimatorTrainer`.
+
+    Args:
+        features: Has the batch of uint8 images under `image`.
+        labels: The index of each image's class.
+        mode: One of `tf.estimator.ModeKeys`.
+        params: As for `keras_resnet`. `EstimatorTrainer` adds `num_classes`.
+
+    Returns:
+        An `EstimatorSpec`. It predicts `probabilities` and `classes`, and reports `accuracy`.
+
+    Raises:
+        SparkMLError: If the dataset does not have one class for each image.
+
+    Example:
+        >>> trainer = sparkml.EstimatorTrainer(sparkml.models.estimator_resnet)
+        >>> result = sparkml.tune(trainer, data, output="runs/first", space=sparkml.models.estimator_resnet.space)
+    """
     return as_estimator(_body, features, labels, mode, _DEFAULTS | params)

@@ -17,6 +17,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import xxhash
 
+from sparkml.labels import LabelKind
 from sparkml.logs import log
 from sparkml.preprocess.formats import HEAD_BYTES, image_format
 from sparkml.preprocess.images import BadImage
@@ -49,21 +50,33 @@ REASONS = pa.schema({"id": pa.string(), "reason": pa.string()})
 
 @dataclass
 class Listing:
-    """What a source holds. `items` has ITEM's columns, with unique ids, and may have `label`, `split` and extras.
+    """What a source holds.
 
-    A label is text for a class, a list of text for tags or a sequence, and a float for a number.
+    Attributes:
+        items: A row for each image, with ITEM's columns and unique ids. It may also have the columns `label`, with
+            named labels, `split`, GROUP, IDENTITY and extras.
+        root: The folder that the items' paths are relative to.
+        label_kind: The kind of the labels, or None if there are none.
+        classes: The classes, where the source names more than its images have.
+        has_columns: Whether the source is a table, so that the options for columns have been used.
+        ignored: The files that are not items, with the reason for each.
     """
 
     items: pa.Table
     root: Location | None = None
-    label_kind: str | None = None
-    classes: list[str] | None = None  # where the source names more than its images have
+    label_kind: LabelKind | None = None
+    classes: list[str] | None = None
     has_columns: bool = False
     ignored: pa.Table = field(default_factory=REASONS.empty_table)
 
 
 def reasons(ids: Any, reason: str) -> pa.Table:
     return pa.table([ids, pa.repeat(reason, len(ids))], schema=REASONS)
+
+
+def without_column(table: pa.Table, name: str) -> pa.Table:
+    """The table without a column that it may not have."""
+    return table.drop_columns([name]) if name in table.schema.names else table
 
 
 def as_id(name: str) -> str:
@@ -198,9 +211,11 @@ def with_ignored(listing: Listing, *more: pa.Table) -> Listing:
     return replace(listing, ignored=pa.concat_tables([listing.ignored, *more]))
 
 
-def with_labels(listing: Listing, labels: pa.ChunkedArray, kind: str, lacking: str = "it has no label") -> Listing:
+def with_labels(
+    listing: Listing, labels: pa.ChunkedArray, kind: LabelKind, lacking: str = "it has no label"
+) -> Listing:
     """An image without a label is rejected, unless its whole split has none, or the whole source."""
-    items = listing.items.drop_columns(["label"] * ("label" in listing.items.column_names))
+    items = without_column(listing.items, "label")
     if labels.null_count == len(labels):
         return replace(listing, items=items, label_kind=None)
     items = items.append_column("label", labels)
@@ -211,7 +226,7 @@ def with_labels(listing: Listing, labels: pa.ChunkedArray, kind: str, lacking: s
             log.warning(f"No image of the split {name!r} has a label, so that split is left out.")
         listing = with_ignored(listing, reasons(items["id"].filter(bare), "its split has no labels"))
         items = items.filter(pc.invert(bare))
-    if kind == "multilabel":
+    if kind.may_be_empty:
         column, values = "label", items["label"].fill_null([])
     else:
         column, values = "problem", pc.coalesce(items["problem"], pc.if_else(pc.is_null(items["label"]), lacking, None))

@@ -3,13 +3,16 @@
 import math
 import os
 import re
-from collections.abc import Callable
-from typing import Any, Literal
+from collections.abc import Callable, Mapping, Sequence
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, field_validator
 
 from sparkml.errors import UsageError
+from sparkml.labels import KINDS, LabelKind, LabelKindName
+from sparkml.option_types import NoneInSignature, checked_as
 from sparkml.options import Options
+from sparkml.storage import PathLike
 
 LARGEST_SIZE = 8192
 _SPLIT_ALIASES = {"val": "validation", "valid": "validation", "training": "train", "testing": "test"}
@@ -21,21 +24,82 @@ def split_name(text: str) -> str:
     return _SPLIT_ALIASES.get(name, name)
 
 
-class PrepareOptions(Options):
-    size: tuple[int, int] | None = None
+class DatasetOptions(Options):
+    """How a source is read, and what is made of it. `predict` and `evaluate` read their images with these too."""
+
+    size: Annotated[int | tuple[int, int] | str | None, checked_as(tuple[int, int] | None)] = None
+    """The side of the stored images, or their height and width, up to 8,192. By default they keep their own size if
+    all have the same and it is at most 256, and get 224 otherwise."""
+
     channels: Literal[1, 3] | None = None
-    resize: Literal["crop", "pad", "stretch"] = "crop"
-    encoding: Literal["auto", "jpeg", "png", "raw"] = "auto"
-    splits: dict[str, float] = DEFAULT_SPLITS
-    images: str | None = None
+    """1 for grey, or 3 for colour. By default it is 1 only if a sample of 200 images is all grey."""
+
+    resize: Annotated[Literal["crop", "pad", "stretch"], NoneInSignature] = "crop"
+    """How an image gets the stored shape: `"crop"` cuts out its middle, `"pad"` adds black bars, and `"stretch"`
+    changes its proportions."""
+
+    encoding: Annotated[Literal["auto", "jpeg", "png", "raw"], NoneInSignature] = "auto"
+    """How pixels are stored: as `"jpeg"`, `"png"` or `"raw"`. `"auto"` takes raw up to 64 x 64 x 3 bytes, and JPEG
+    above that."""
+
+    splits: Annotated[Mapping[str, float], checked_as(dict[str, float]), NoneInSignature] = DEFAULT_SPLITS
+    """The share of the images that each split gets. Splits that the source has are kept, and the others are cut from
+    its train split."""
+
+    images: Annotated[PathLike | None, checked_as(str | None)] = None
+    """The folder that a label table's paths refer to. By default it is the table's own folder."""
+
     image_column: str | None = None
-    label_column: list[str] | None = Field(None, min_length=1)
-    label_kind: Literal["class", "multilabel", "number", "sequence", "none"] | None = None
+    """The column that holds the images, or their paths. It is needed only where that is not clear."""
+
+    label_column: Annotated[
+        str | Sequence[str] | None, checked_as(Annotated[list[str], Field(min_length=1)] | None)
+    ] = None
+    """The column that holds the labels, or several columns with a 0 or a 1 for each class. It is needed only where that
+    is not clear."""
+
+    label_kind: Literal[LabelKindName, "none"] | None = None
+    """What the labels are: `"class"`, `"multilabel"`, `"number"` or `"sequence"`. `"none"` stores no labels. By default
+    it is told from the labels."""
+
     group_by: str | None = None
-    transform: Callable[..., Any] | None = None
-    max_rejected: float = Field(0.05, ge=0, le=1)
-    seed: int = Field(0, ge=0, lt=2**63)
+    """A column, such as a patient's id, whose groups each stay in one split. For loose files, `"folder"` groups them by
+    their innermost folder."""
+
+    transform: Callable[[Any], Any] | None = None
+    """A function from a PIL image to a PIL image or a uint8 array. It runs before the resizing, and is stored, so that
+    `predict` applies it too."""
+
+    max_rejected: Annotated[float, Field(ge=0, le=1)] = 0.05
+    """The share of the images that may be bad. With more, nothing is published."""
+
+    seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
+    """Decides the splits, and the order of the records."""
+
     overwrite: bool = False
+    """Replaces a different dataset that is in `output`."""
+
+    @classmethod
+    def check(cls, given: Mapping[str, Any]) -> Self:
+        """None stands for the default of any of these options."""
+        optional = {name for name, field in cls.model_fields.items() if not field.is_required()}
+        return super().check({key: value for key, value in given.items() if value is not None or key not in optional})
+
+    @property
+    def height_and_width(self) -> tuple[int, int] | None:
+        """`size`, as it is held once it has been checked."""
+        assert not isinstance(self.size, int | str)
+        return self.size
+
+    @property
+    def label_columns(self) -> list[str]:
+        """`label_column`, as a list that may be empty."""
+        return list(self.label_column or ())
+
+    @property
+    def kind(self) -> LabelKind | None:
+        """The kind of label that was asked for, if one was."""
+        return KINDS.get(self.label_kind or "")
 
     @field_validator("size", mode="before")
     @classmethod
@@ -63,11 +127,6 @@ class PrepareOptions(Options):
     @classmethod
     def _read_columns(cls, columns: Any) -> Any:
         return [columns] if isinstance(columns, str) else columns
-
-    @field_validator("splits", mode="before")
-    @classmethod
-    def _default_splits(cls, splits: Any) -> Any:
-        return DEFAULT_SPLITS if splits is None else splits
 
     @field_validator("splits")
     @classmethod

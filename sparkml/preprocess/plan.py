@@ -12,10 +12,11 @@ import pyarrow.compute as pc
 
 from sparkml.errors import SparkMLError
 from sparkml.logs import log, plural
-from sparkml.preprocess import images, labels, splits
+from sparkml.preprocess import images, splits
+from sparkml.preprocess.classes import choose_classes
 from sparkml.preprocess.images import BadImage, Geometry
 from sparkml.preprocess.items import GROUP, IDENTITY, Listing, Reader
-from sparkml.preprocess.options import PrepareOptions, in_split_order, split_name
+from sparkml.preprocess.options import DatasetOptions, in_split_order, split_name
 
 _SAMPLE = 200
 _LARGEST_OWN_SIZE, _FALLBACK_SIZE = 256, 224
@@ -27,15 +28,25 @@ _SOME_SHARDS, _FEWEST_RECORDS, _MOST_RECORDS = 16, 200, 10_000
 
 @dataclass(frozen=True)
 class Plan:
-    items: pa.Table  # with `label` numbered and `split` chosen
+    """What a dataset will hold.
+
+    Attributes:
+        items: The good items, with `label` as it is stored and `split` chosen.
+        classes: The classes, in label order.
+        geometry: The shape of the stored images, and how they are brought to it.
+        encoding: How their pixels are stored.
+        shards: Each shard's split, and its rows of `items` in order.
+    """
+
+    items: pa.Table
     classes: list[str]
     geometry: Geometry
     encoding: str
-    shards: list[tuple[str, np.ndarray]]  # each shard's split, and its rows of `items` in order
+    shards: list[tuple[str, np.ndarray]]
 
 
 def make_plan(
-    listing: Listing, options: PrepareOptions, reader: Reader, transform: Any, like: list[str] | None
+    listing: Listing, options: DatasetOptions, reader: Reader, transform: Any, like: list[str] | None
 ) -> Plan:
     """Plans the listing's good items. `like` are the classes of another dataset, to be kept."""
     items, kind = listing.items, listing.label_kind
@@ -44,10 +55,14 @@ def make_plan(
     items = items.take(rows.filter(pc.is_null(items["problem"]).take(rows).combine_chunks()))
     classes: list[str] = []
     numbered = pa.nulls(len(items), pa.int64())
+    strata = np.zeros(len(items), np.int64)
     if kind:
-        numbered, classes = labels.number(items["label"], kind, listing.classes, like)
+        named = items["label"].combine_chunks()
+        classes = choose_classes(named, kind, listing.classes, like)
+        numbered = kind.stored(named, classes)
+        strata = kind.strata(numbered)
     hashes = splits.stable_hashes(items[identity], options.seed, "split")
-    names, chosen = _choose_splits(items, labels.strata(numbered, kind), hashes, options)
+    names, chosen = _choose_splits(items, strata, hashes, options)
     order = np.argsort(splits.stable_hashes(items[identity], options.seed, "order"), kind="stable")
     items = items.drop_columns(list({"label", "split", "problem", GROUP, IDENTITY} & set(items.column_names)))
     items = items.append_column("label", numbered).append_column("split", pa.array(names).take(chosen))
@@ -61,7 +76,8 @@ def make_plan(
 
     shards = []
     for index, name in enumerate(names):
-        if len(rows := order[chosen[order] == index]):
+        rows = order[chosen[order] == index]
+        if len(rows):
             count = max(
                 math.ceil(len(rows) * record_bytes / _SHARD_BYTES),
                 math.ceil(len(rows) / _MOST_RECORDS),
@@ -78,7 +94,7 @@ def _codes(column: pa.ChunkedArray) -> np.ndarray:
 
 
 def _choose_splits(
-    items: pa.Table, strata: np.ndarray, hashes: np.ndarray, options: PrepareOptions
+    items: pa.Table, strata: np.ndarray, hashes: np.ndarray, options: DatasetOptions
 ) -> tuple[list[str], np.ndarray]:
     """The names of the splits, and each item's index into them."""
     column = items["split"] if "split" in items.column_names else pa.chunked_array([pa.nulls(len(items), pa.string())])
@@ -93,7 +109,8 @@ def _choose_splits(
 
     # The splits that the source lacks are cut from its train split, and from its images that name no split.
     shares = {name: share for name, share in options.splits.items() if name not in given and name != "train"}
-    if (rest := 1 - sum(shares.values())) > 1e-6:
+    rest = 1 - sum(shares.values())
+    if rest > 1e-6:
         shares = {"train": rest, **shares}
     open_rows = (chosen == splits.FREE) | (chosen == names.index("train"))
     groups = splits.join_groups(*(_codes(items[key]) for key in ("digest", GROUP) if key in items.column_names))
@@ -119,12 +136,12 @@ def _choose_splits(
     return names, chosen
 
 
-def _geometry(sample: pa.Table, options: PrepareOptions, reader: Reader, transform: Any) -> Geometry:
+def _geometry(sample: pa.Table, options: DatasetOptions, reader: Reader, transform: Any) -> Geometry:
     sizes: set[tuple[int, int]] = set()
     grey = True
     thumbnail = Geometry(32, 32, 3, "crop")
     for data in reader.read(sample):
-        size_known = options.size or len(sizes) > 1 or max(max(sizes, default=[0])) > _LARGEST_OWN_SIZE
+        size_known = options.height_and_width or len(sizes) > 1 or max(max(sizes, default=[0])) > _LARGEST_OWN_SIZE
         if size_known and (options.channels or not grey):
             break
         try:
@@ -137,5 +154,7 @@ def _geometry(sample: pa.Table, options: PrepareOptions, reader: Reader, transfo
         except BadImage:
             continue  # it is rejected, with its reason, when its shard is written
     own = next(iter(sizes)) if len(sizes) == 1 else None
-    size = options.size or (own if own and max(own) <= _LARGEST_OWN_SIZE else (_FALLBACK_SIZE, _FALLBACK_SIZE))
+    size = options.height_and_width or (
+        own if own and max(own) <= _LARGEST_OWN_SIZE else (_FALLBACK_SIZE, _FALLBACK_SIZE)
+    )
     return Geometry(*size, options.channels or (1 if grey else 3), options.resize)

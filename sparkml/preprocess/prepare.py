@@ -5,13 +5,14 @@ from __future__ import annotations
 import os
 import time
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import nullcontext, suppress
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 import xxhash
+from pydantic import Field
 
 from sparkml.dataset import manifest as manifests
 from sparkml.dataset import ownership
@@ -19,61 +20,75 @@ from sparkml.dataset.arrays import require_whole
 from sparkml.dataset.dataset import Dataset, as_dataset
 from sparkml.dataset.manifest import Manifest
 from sparkml.errors import SparkMLError, UsageError, some
+from sparkml.handles import inside
 from sparkml.logs import log, plural
-from sparkml.preprocess import labels, report
+from sparkml.option_types import Unchecked
+from sparkml.options import verb
+from sparkml.preprocess import report
+from sparkml.preprocess.classes import doubts
 from sparkml.preprocess.items import REASONS, Reader
-from sparkml.preprocess.options import PrepareOptions
+from sparkml.preprocess.options import DatasetOptions
 from sparkml.preprocess.plan import Plan, make_plan
 from sparkml.preprocess.publish import Outcome, publish, settle
 from sparkml.preprocess.shards import Receipt, ShardWriter
 from sparkml.preprocess.sources import archives, open_source
 from sparkml.preprocess.workspace import WAY_ON, Workspace
 from sparkml.reports.progress import duration
-from sparkml.shipping.bundle import CodeBundle, pack
+from sparkml.shipping.bundle import CodeBundle
 from sparkml.shipping.captured import changed_names
+from sparkml.shipping.packing import pack
 from sparkml.shipping.reference import Reference
 from sparkml.slots import lease
-from sparkml.spark.session import find_session
+from sparkml.spark.startup import find_session, session_of
+from sparkml.spark.types import DataFrame, SparkSession
 from sparkml.storage import PathLike, locate
 from sparkml.storage.causes import stopping_plainly
 from sparkml.storage.ledger import require_folder
 
+# These do not decide what a dataset holds, or a request records them by their content.
+_UNRECORDED = {"source", "output", "like", "spark", "overwrite", "max_rejected", "images", "transform"}
 
-def prepare(
-    source: Any,
-    output: PathLike,
-    *,
-    size: int | tuple[int, int] | None = None,
-    channels: int | None = None,
-    resize: str | None = None,
-    encoding: str | None = None,
-    splits: Mapping[str, float] | None = None,
-    images: PathLike | None = None,
-    image_column: str | None = None,
-    label_column: str | Sequence[str] | None = None,
-    label_kind: str | None = None,
-    group_by: str | None = None,
-    like: Dataset | PathLike | None = None,
-    transform: Callable[[Any], Any] | None = None,
-    max_rejected: float = 0.05,
-    seed: int = 0,
-    overwrite: bool = False,
-    spark: Any = None,
-) -> Dataset:
-    """Decodes and resizes the images of `source` on Spark, and writes them to `output` as shuffled TFRecord shards.
 
-    The same call again does nothing, and a different one is refused without `overwrite`. docs/prepare.md
-    describes the sources and the options.
+class PrepareOptions(DatasetOptions):
+    """Where the images come from, and where the dataset goes."""
+
+    source: Unchecked[PathLike | DataFrame | Any] = Field(kw_only=False)
+    """The images. It may be a folder of class folders, a label table, an archive, or files of Parquet, TFRecords or
+    IDX. It may also be a Spark or pandas DataFrame, an array of images, or a pair of arrays `(images, labels)`."""
+
+    output: Unchecked[PathLike] = Field(kw_only=False)
+    """The dataset's folder. The driver and all executors must reach it."""
+
+    like: Unchecked[Dataset | PathLike | None] = None
+    """Another dataset, whose classes, image shape, resizing and encoding are taken."""
+
+    spark: Unchecked[SparkSession | None] = None
+    """The Spark session. By default it is the active one, or else a new one."""
+
+
+@verb(PrepareOptions)
+def prepare(options: PrepareOptions) -> Dataset:
+    """Decodes and resizes images on Spark, and writes them as shuffled TFRecord shards, in splits.
+
+    The same call again does nothing. A different one is refused, unless it has `overwrite`.
+
+    Returns:
+        The dataset. Its `report.html` shows what it holds.
+
+    Raises:
+        SparkMLError: If an option is bad, the source cannot be read, too many images are bad, or `output` holds
+            something else.
+
+    Example:
+        >>> data = sparkml.prepare("photos", "data/flowers", size=96)
     """
-    given = {
-        name: value for name, value in locals().items() if name in PrepareOptions.model_fields and value is not None
-    }
-    model = None if like is None else as_dataset(like)._manifest
-    options = _like(model, PrepareOptions.check(given)) if model else PrepareOptions.check(given)
-    bundle = pack(transform, "transform") if transform else None
-    folder = locate(output)
+    model = None if options.like is None else inside(as_dataset(options.like)).manifest
+    if model:
+        options = _like(model, options)
+    bundle = pack(options.transform, "transform") if options.transform else None
+    source, folder = options.source, locate(options.output)
     with stopping_plainly(folder, WAY_ON):
-        workspace = Workspace(folder, find_session(source.sparkSession if hasattr(source, "mapInArrow") else spark))
+        workspace = Workspace(folder, find_session(session_of(source, options.spark)))
         ledger = ownership.ledger_of(folder)
         require_folder(folder, "a dataset", is_ours=bool(ledger.files or ledger.spare or workspace.shards.names()))
         was_there = folder.exists()
@@ -102,15 +117,20 @@ def _like(model: Manifest, options: PrepareOptions) -> PrepareOptions:
     return options.model_copy(update=taken | {key: defaults[key] for key in defaults.keys() - options.model_fields_set})
 
 
+def _recorded(options: DatasetOptions) -> dict[str, Any]:
+    """The options that decide a dataset's content, as its request stores them."""
+    return options.model_dump(mode="json", exclude=_UNRECORDED)
+
+
 def _digest(*values: object) -> str:
     return xxhash.xxh3_128_hexdigest(repr(values).encode())
 
 
 def _prepare(
-    given: Any, options: PrepareOptions, transform: CodeBundle | None, like: Manifest | None, workspace: Workspace
+    given: Any, options: DatasetOptions, transform: CodeBundle | None, like: Manifest | None, workspace: Workspace
 ) -> Manifest:
     started, output = time.monotonic(), workspace.output
-    asked = options.model_dump(mode="json", exclude={"overwrite", "max_rejected", "images", "transform"})
+    asked = _recorded(options)
     asked["transform"] = transform and f"code {_digest(transform.code, transform.captured)[:8]}"
     asked["like"] = like and f"classes {_digest(like.classes)[:8]}"
     old = Manifest.read(output) if (output / manifests.NAME).exists() and not options.overwrite else None
@@ -125,7 +145,10 @@ def _prepare(
     listing = source.read()
     bad = listing.items.filter(pc.is_valid(listing.items["problem"]))
     rejected, total = pa.table([bad["id"], bad["problem"]], schema=REASONS), len(listing.items)
-    ignored, label_kind = archives.name_unopened(listing.ignored).sort_by("id"), listing.label_kind
+    ignored, label_kind = (
+        archives.name_unopened(listing.ignored).sort_by("id"),
+        listing.label_kind.name if listing.label_kind else None,
+    )
     where = str(locate(given)) if isinstance(given, str | os.PathLike) else "the source"
     _check_rejects(rejected, total, ignored, options, where)
     # A table's files may lie outside what the stamp covers.
@@ -147,7 +170,8 @@ def _prepare(
     keys = [writer.key(plan.items.take(rows)) for _, rows in plan.shards]
     request["content"] = _digest(keys, plan.classes)
     if old:
-        _refuse_if(["the source's images or labels differ"] * (request["content"] != old.request["content"]), workspace)
+        if request["content"] != old.request["content"]:
+            _refuse_if(["the source's images or labels differ"], workspace)
         return _unchanged(old, workspace)
 
     if transform and transform.values:  # they decide a shard's content too, but are no part of a stored `content`
@@ -163,10 +187,10 @@ def _prepare(
 
 
 def _changes(
-    stored: dict[str, Any], asked: dict[str, Any], options: PrepareOptions, transform: CodeBundle | None
+    stored: dict[str, Any], asked: dict[str, Any], options: DatasetOptions, transform: CodeBundle | None
 ) -> list[str]:
     """How this call differs from a stored request. An option that is newer than that request had its default."""
-    before = options.check({}).model_dump(mode="json") | stored["options"]
+    before = _recorded(type(options).model_construct()) | stored["options"]
     changed = [key for key in asked if before.get(key) != asked[key]]
     changes = [f"{key} was {before.get(key)}, and is now {asked[key]}" for key in changed]
     if transform and (names := changed_names(stored.get("transform_values", {}), transform.values)):
@@ -217,7 +241,7 @@ def _write_shards(plan: Plan, keys: list[str], writer: ShardWriter, workspace: W
     return receipts
 
 
-def _check_rejects(rejected: pa.Table, total: int, ignored: pa.Table, options: PrepareOptions, where: str) -> None:
+def _check_rejects(rejected: pa.Table, total: int, ignored: pa.Table, options: DatasetOptions, where: str) -> None:
     if total == 0:
         others = ignored["id"][:1000].to_pylist()
         found = f"It has only other files: {some(others, 3)}." if others else "It is empty."
@@ -241,21 +265,24 @@ def _check_rejects(rejected: pa.Table, total: int, ignored: pa.Table, options: P
         )
 
 
-def _tell(dataset: Dataset, outcome: Outcome, options: PrepareOptions, seconds: float) -> None:
+def _tell(dataset: Dataset, outcome: Outcome, options: DatasetOptions, seconds: float) -> None:
     written = plural(sum(dataset.counts.values()), "image")
     log.info(f"Wrote {written} to {dataset.path} in {duration(seconds)}. See {report.NAME} there.")
-    if len(rejected := outcome.rejected):
+    rejected = outcome.rejected
+    if len(rejected):
         first = rejected.slice(0, 1).to_pylist()[0]
         log.warning(f"Rejected {plural(len(rejected), 'image')}, such as {first['id']}: {first['reason']}.")
     if packed := outcome.ignored["id"].filter(pc.equal(outcome.ignored["reason"], archives.UNOPENED)).to_pylist():
         log.warning(
             f"Did not open {some(packed)}. An archive among loose images, or inside another, has to be unpacked first."
         )
-    if conflicts := (twins := dataset._arrow_table("duplicates"))["id"].filter(twins["conflict"])[:2].to_pylist():
+    twins = inside(dataset).table("duplicates")
+    if conflicts := twins["id"].filter(twins["conflict"])[:2].to_pylist():
         log.warning(f"Some identical files have different labels, such as {' and '.join(conflicts)}.")
-    for doubt in labels.doubts(dataset._manifest):
+    for doubt in doubts(inside(dataset).manifest):
         log.warning(doubt)
-    if not options.channels and (lost := sum(receipt.colour_lost for receipt in outcome.receipts)):
+    lost = sum(receipt.colour_lost for receipt in outcome.receipts)
+    if lost and not options.channels:
         log.warning(
             f"The sample was all grey, so {plural(lost, 'colour image')} became grey. Set channels=3 to keep colour."
         )

@@ -8,16 +8,21 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from sparkml.dataset import pixels
 from sparkml.dataset.manifest import Manifest
+from sparkml.labels import Classifying
 from sparkml.pages import inline_image, render
 from sparkml.preprocess.shards import Receipt
 from sparkml.tfrecord.example import Example
 
 NAME = "report.html"
-_ROWS, _CLASSES, _SHEETS, _PER_SHEET, _SIZES = 200, 1000, 100, 10, 10
+# The most that the page shows.
+_ROWS = 200  # of each table
+_CLASSES = 1000
+_SHEETS = 100  # of samples, one for each class
+_PER_SHEET = 10
+_SIZES = 10
 
 
 def dataset_report(
@@ -76,11 +81,8 @@ def dataset_report(
 
 
 def _samples(manifest: Manifest, labels: pa.ChunkedArray) -> dict[str | None, Any]:
-    if manifest.label_kind not in ("class", "multilabel"):
+    kind = manifest.kind
+    if not isinstance(kind, Classifying):
         return {None: range(min(len(labels), 3 * _PER_SHEET))}
-    column = labels.combine_chunks()
-    if manifest.label_kind == "class":
-        values, places = column.to_numpy(), np.arange(len(column))
-    else:
-        values, places = column.flatten().to_numpy(), pc.list_parent_indices(column).to_numpy()
+    values, places = kind.members(labels.combine_chunks())
     return {manifest.classes[label]: places[values == label][:_PER_SHEET] for label in np.unique(values)[:_SHEETS]}

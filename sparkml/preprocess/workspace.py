@@ -11,7 +11,8 @@ import pyarrow as pa
 
 from sparkml.reports.progress import counting
 from sparkml.spark.checks import require_shared, unshared
-from sparkml.spark.session import Job, Session
+from sparkml.spark.jobs import Job
+from sparkml.spark.session import Session
 from sparkml.storage import Location
 from sparkml.storage.causes import stopping_plainly
 

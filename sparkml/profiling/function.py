@@ -10,7 +10,8 @@ from pydantic import Field
 
 from sparkml.errors import UsageError
 from sparkml.options import Options
-from sparkml.profiling.result import Profile, as_profile, output_folder
+from sparkml.profiling.measurements import Measurements
+from sparkml.profiling.result import Profile, measurements_of, output_folder, save
 from sparkml.storage import PathLike
 
 
@@ -27,14 +28,29 @@ def profile_function(
     baseline: Profile | PathLike | None = None,
     max_slowdown: float = 0.1,
 ) -> Profile:
-    """Times `function(*inputs)` as a graph, eagerly and under XLA. The first input's length is the number of examples.
+    """Times a function or a layer in this process: as a graph, eagerly, and under XLA.
 
-    `advice` has the three rates. The ops, and any comparison with `baseline`, are those of the graph.
+    Args:
+        function: What to time.
+        *inputs: Its arguments, as arrays or tensors. The first one's length is the number of examples.
+        steps: The fewest calls to time.
+        output: A folder for the report, the trace and the measurements.
+        baseline: An earlier profile, or its folder, to compare with.
+        max_slowdown: How much slower than the baseline it may be. 0.1 is 10%.
+
+    Returns:
+        The profile. Its `advice` has the three rates. Its ops, and the comparison, are those of the graph.
+
+    Raises:
+        SparkMLError: If there is no function or no input, or `output` holds something else.
+
+    Example:
+        >>> sparkml.profile_function(keras.layers.Dense(64), np.ones((32, 128), "float32")).advice
     """
-    _FunctionOptions.among(locals())
+    _FunctionOptions.check({"steps": steps, "max_slowdown": max_slowdown})
     if not callable(function) or not inputs:
         raise UsageError("profile_function needs a function or a layer, and then at least one input for it.")
-    folder, before = output_folder(output), None if baseline is None else as_profile(baseline)
+    folder, before = output_folder(output), None if baseline is None else measurements_of(baseline)
     import tensorflow as tf
 
     from sparkml.profiling import traces
@@ -67,7 +83,7 @@ def profile_function(
         {"setting": name, "examples_per_second": examples / each, "gain": graph.seconds / each}
         for name, each in seconds.items()
     ]
-    found = Profile(
+    found = Measurements(
         {
             "name": getattr(function, "__name__", None) or type(function).__name__,
             "batch_size": examples,
@@ -82,7 +98,7 @@ def profile_function(
             "advice": rates + notes,
         }
     )
-    found._compare(before, max_slowdown)
+    found.compare(before, max_slowdown)
     if folder:
-        found._save(folder, json.dumps(traces.for_perfetto({"graph": traced.events})).encode())
-    return found
+        save(found, json.dumps(traces.for_perfetto({"graph": traced.events})).encode(), folder)
+    return Profile(found)

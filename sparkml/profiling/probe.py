@@ -11,9 +11,11 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+from sparkml.card import Framework
 from sparkml.dataset.dataset import Dataset
 from sparkml.errors import SparkMLError
 from sparkml.storage import Location
+from sparkml.training.trainer import LoopTrainer
 from sparkml.training.trial import Trial
 
 SETTING = "sparkml.setting"  # the param that says which measurement a trial makes
@@ -24,25 +26,39 @@ _TOGETHER_SECONDS = 60  # the longest that packed trials wait for each other
 
 @dataclass
 class Probe:
-    trainer: Any
+    """A `Trainer` that measures another.
+
+    Attributes:
+        trainer: The user's trainer.
+        steps: The fewest steps to time.
+        results: The folder into which each trial writes what it has measured.
+        settings: For each setting, its changes to the params, and the dataset to use in place of the search's.
+        together: How many trials are to be measured at the same time.
+    """
+
+    trainer: LoopTrainer
     steps: int
     results: Location
-    settings: dict[str, tuple[dict[str, Any], Dataset | None]]  # each one's changes to the params, and to the data
+    settings: dict[str, tuple[dict[str, Any], Dataset | None]]
     together: int = 1
+    name = "Probe"
+    needs_data = False
+    default_space = None
 
     @property
-    def _needs(self) -> str:
-        return self.trainer._needs
+    def framework(self) -> Framework | None:
+        """That of the user's trainer."""
+        return self.trainer.framework
 
     def __call__(self, trial: Trial) -> float:
         name = trial.params.pop(SETTING)
         changes, data = self.settings[name]
         trial.params, trial.data = trial.params | changes, data or trial.data
-        loop = self.trainer._loop(trial)
+        loop = self.trainer.loop(trial)
         from sparkml.profiling.subjects import subject_of
         from sparkml.profiling.timing import Stopwatch
 
-        subject = subject_of(loop, self._needs, trial)
+        subject = subject_of(loop, self.trainer, trial)
         meet = partial(self._meet, trial) if self.together > 1 else None
         least = _LEAST_SECONDS * (3 if meet else 1)
         whole = Stopwatch(self.steps, least, group=subject.steps_per_tick, on_warm=meet).around(subject.runner("train"))
@@ -92,7 +108,7 @@ class Probe:
         found["input"] = traces.stage_rows(parts["input"].events, parts["input"].steps)
         if subject.has_evaluation:
             found["evaluation_seconds"] = timed(subject.runner("eval", alone=True))
-            parts["evaluation"] = watch = traced(subject.runner("eval", alone=True))
+            watch = parts["evaluation"] = traced(subject.runner("eval", alone=True))
             found["evaluation_ops"] = with_sizes(traces.op_rows(watch.events, watch.steps), subject.sizes("eval"))
         trace = traces.for_perfetto({title: part.events for title, part in parts.items()})
         (self.results / "trace").write(json.dumps(trace).encode())

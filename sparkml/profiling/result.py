@@ -1,17 +1,17 @@
-"""`Profile`: the measurements, what they mean, and their report."""
+"""`Profile`, and the folder in which one is stored."""
 
 from __future__ import annotations
 
 import json
-import re
 from contextlib import suppress
-from typing import Any
+from typing import Literal
 
 import pandas as pd
 
 from sparkml import pages
 from sparkml.errors import SparkMLError, check_format_version
-from sparkml.profiling.advice import WORTH_CHANGING
+from sparkml.handles import Handle, inside
+from sparkml.profiling.measurements import Measurements
 from sparkml.storage import Location, PathLike, locate
 from sparkml.storage.causes import stopping_plainly
 from sparkml.storage.ledger import File, Ledger
@@ -19,48 +19,9 @@ from sparkml.storage.ledger import File, Ledger
 FORMAT_VERSION = 1
 LEDGER = "profile"
 STORED, REPORT, TRACE = "profile.json", "profile.html", "trace.json"
-_INPUT_BOUND = 0.3  # the share of a step spent waiting, from which input is the thing to mend
-_NOISY = 1.25
-_OP_COLUMNS = ["op", "type", "device", "seconds", "share", "bytes", "layer", "direction"]
 
 
-def _place(op: str) -> tuple[str, str]:
-    """An op's layer, and whether it runs forward, backward, or to update the weights."""
-    parts = [
-        part
-        for part in op.split("/")
-        if not re.fullmatch(r"(Stateful)?PartitionedCall(_\d+)?|while|body|cond|_\d+|then", part)
-    ]
-    is_backward = bool(parts) and parts[0].startswith("gradient")
-    parts = parts[is_backward:]
-    if len(parts) > 2 and re.fullmatch(r"(functional|sequential|model)(_\d+)*", parts[0]):
-        parts = parts[1:]
-    layer = parts[0] if len(parts) > 1 else "(other)"
-    is_update = re.match(
-        r"adam|sgd|rmsprop|momentum|gradientdescent|adagrad|adadelta|nadam|lion|lamb|ftrl", layer, re.I
-    )
-    return layer, "update" if is_update else "backward" if is_backward else "forward"
-
-
-def _shared(table: pd.DataFrame) -> pd.DataFrame:
-    table = table.assign(share=table["seconds"] / (table["seconds"].sum() or 1))
-    return table.sort_values("seconds", ascending=False, ignore_index=True)
-
-
-def _ops(rows: list[dict[str, Any]]) -> pd.DataFrame:
-    placed = [row | dict(zip(("layer", "direction"), _place(row["op"]), strict=True)) for row in rows]
-    return _shared(pd.DataFrame(placed, columns=_OP_COLUMNS).astype({"seconds": float, "bytes": float}))
-
-
-def _ms(seconds: float) -> str:
-    return f"{pages.figure(seconds * 1000)} ms"
-
-
-def _size(count: float) -> str:
-    return f"{count / 2**20:,.0f} MiB"
-
-
-class Profile:
+class Profile(Handle[Measurements]):
     """What `profile` or `profile_function` measured. Times are in seconds, for one step.
 
     Attributes:
@@ -73,133 +34,54 @@ class Profile:
         input: Each `stage` of the pipeline, and each type of op in it: `seconds`, `share`, `parallelism`, `buffer`.
         advice: Each `setting` that was tried, its `examples_per_second`, its `gain`, and a `note`.
         passed: False if it is slower than its baseline by more than `max_slowdown`.
+
+    Example:
+        >>> found = sparkml.profile(trainer, "data/flowers")
+        >>> print(*found.findings, sep="\\n")
     """
 
-    def __init__(self, stored: dict[str, Any]) -> None:
-        self._stored = stored
-        self.summary: dict[str, float] = {
-            name: value for name, value in stored.items() if isinstance(value, int | float)
-        }
-        step, model = stored["step_seconds"], stored["model_seconds"]
-        # Two timings of a step differ by noise too, so no more waiting is claimed than the input alone takes.
-        waited = min(max(0, step - model), stored.get("input_seconds", 0))
-        self.summary |= {"input_wait_share": waited / step, "speed_up_with_perfect_input": step / (step - waited)}
-        self.summary["examples_per_second"] = stored["batch_size"] / step
-        self.verdict = "input" if self.summary["input_wait_share"] >= _INPUT_BOUND else "compute"
-        self.ops, self.evaluation_ops = _ops(stored["ops"]), _ops(stored.get("evaluation_ops", []))
-        self.summary["ops_seconds"] = float(self.ops["seconds"].sum())
-        self.layers, self.types = (self._rolled_up(keys) for keys in (["layer", "direction"], ["type", "device"]))
-        stages = pd.DataFrame(stored.get("input", []), columns=["stage", "seconds", "share", "parallelism", "buffer"])
-        self.input = _shared(stages.astype({"seconds": float, "parallelism": float, "buffer": float}))
-        self.advice = pd.DataFrame(stored["advice"], columns=["setting", "examples_per_second", "gain", "note"])
-        self.findings = self._findings()
-        self.passed = True
-
-    def _rolled_up(self, keys: list[str]) -> pd.DataFrame:
-        return _shared(self.ops.groupby(keys, as_index=False)[["seconds", "share", "bytes"]].sum(min_count=1))
-
-    @property
-    def _noise(self) -> float:
-        """The ratio of timings that should agree. The model alone cannot really be slower than with its input."""
-        return max(self.summary.get("noise", 1), self.summary["model_seconds"] / self.summary["step_seconds"])
-
-    def _findings(self) -> list[str]:
-        summary, ops, lines = self.summary, self.ops, []
-        if self._noise > _NOISY:
-            lines.append(
-                f"Timings of the same work differed by {self._noise:.1f} times, so these figures are unreliable. "
-                "Profile it again on a quiet machine."
-            )
-        if "input_seconds" in summary:
-            waiting = (
-                f"waits for input for {summary['input_wait_share']:.0%} of that, so perfect input would make it "
-                f"{summary['speed_up_with_perfect_input']:.2f} times as fast"
-                if summary["input_wait_share"] >= 0.01
-                else "does not wait for input"
-            )
-            lines.append(
-                f"It is bound by {self.verdict}. A step takes {_ms(summary['step_seconds'])}, and {waiting}. Alone, "
-                f"the model takes {_ms(summary['model_seconds'])} and the input {_ms(summary['input_seconds'])}."
-            )
-        if self.verdict == "input" and len(self.input):
-            first = self.input.iloc[0]
-            hint = " That is a Python function, which holds the GIL." * ("PyFunc" in first["stage"])
-            lines.append(f"The input's largest cost is {first['stage']}, with {first['share']:.0%} of its work.{hint}")
-        if len(ops):
-            first, layer = ops.iloc[0], self.layers.groupby("layer")["share"].sum().sort_values()
-            lines.append(
-                f"The heaviest layer is {layer.index[-1]}, with {layer.iloc[-1]:.0%} of the ops' time. The heaviest op "
-                f"is {first['op']} ({first['type']}), with {first['share']:.0%}."
-            )
-        if ops["bytes"].max() >= 2**26:
-            largest = (
-                ops[ops["bytes"] == ops["bytes"].max()]
-                .sort_values("direction", key=lambda each: each != "forward")
-                .iloc[0]
-            )
-            lines.append(
-                f"The largest tensor is made by {largest['op']}: {_size(largest['bytes'])}, going by its shape."
-            )
-        if (ops["device"] == "GPU").any() and len(strays := ops[(ops["device"] == "CPU") & (ops["share"] > 0.02)]):
-            lines.append(f"These ops run on the CPU while the rest is on a GPU: {', '.join(strays['op'][:5])}.")
-        if len(self.evaluation_ops) and summary["evaluation_seconds"] > summary["model_seconds"]:
-            first = self.evaluation_ops.iloc[0]
-            lines.append(
-                f"A step of evaluation takes {_ms(summary['evaluation_seconds'])}, more than one of training, and "
-                f'{first["share"]:.0%} of that is {first["op"]} ({first["type"]}). Consider validation="sidecar".'
-            )
-        least = max(WORTH_CHANGING, self._noise**2)
-        for row in self.advice[self.advice["gain"] >= least].itertuples():
-            lines.append(f"{row.setting} was {row.gain:.2f} times as fast. {row.note or ''}".strip())
-        if len(self.advice) > 1:
-            lines.append(f"A setting is advised only from {least:.2f} times as fast, since less may be noise.")
-        return lines
-
-    @property
-    def _facts(self) -> dict[str, str]:
-        summary = self.summary
-        facts = {"bound by": self.verdict, "examples a second": f"{summary['examples_per_second']:,.0f}"}
-        facts |= {
-            "a step": _ms(summary["step_seconds"]),
-            "tracing and compiling": f"{summary['first_step_seconds']:.1f} s",
-        }
-        named = {"peak memory": "peak_bytes", "peak GPU memory": "peak_gpu_bytes"}
-        return facts | {title: _size(summary[name]) for title, name in named.items() if name in summary}
+    def __init__(self, measured: Measurements) -> None:
+        super().__init__(measured)
+        self.verdict: Literal["input", "compute"] = measured.verdict
+        self.findings: list[str] = measured.findings
+        self.summary: dict[str, float] = measured.summary
+        self.ops: pd.DataFrame = measured.ops
+        self.evaluation_ops: pd.DataFrame = measured.evaluation_ops
+        self.layers: pd.DataFrame = measured.layers
+        self.types: pd.DataFrame = measured.types
+        self.input: pd.DataFrame = measured.input
+        self.advice: pd.DataFrame = measured.advice
+        self.passed: bool = measured.passed
 
     def slowdown(self, baseline: Profile | PathLike) -> float:
-        """How much longer an example takes than in another profile: 0.1 is 10%, and below 0 is faster."""
-        return as_profile(baseline).summary["examples_per_second"] / self.summary["examples_per_second"] - 1
+        """Compares this profile's pace with another's.
 
-    def _compare(self, baseline: Profile | None, max_slowdown: float) -> None:
-        if baseline is not None:
-            self.summary["slowdown"] = slowdown = self.slowdown(baseline)
-            self.passed = slowdown <= max_slowdown
-            pace = f"{slowdown:.0%} slower than" if slowdown > 0 else f"{1 / (1 + slowdown):.2f} times as fast as"
-            line = f"It is {pace} the baseline{', whose own timings were unreliable' * (baseline._noise > _NOISY)}."
-            if not self.passed:
-                ours, theirs = (
-                    each.ops.groupby("op")["seconds"].sum() / each.summary["batch_size"] for each in (self, baseline)
-                )
-                grown = ours.sub(theirs, fill_value=0)
-                line += f" The limit is {max_slowdown:.0%}." + (
-                    f" The op that grew most is {grown.idxmax()}." if len(grown) else ""
-                )
-            self.findings.insert(0, line)
+        Args:
+            baseline: The other profile, or its folder.
+
+        Returns:
+            How much longer an example takes here. 0.1 is 10% longer, and a value below 0 is faster.
+
+        Raises:
+            SparkMLError: If the folder holds no profile.
+
+        Example:
+            >>> found.slowdown("runs/profile-before")
+        """
+        return self._inside.slowdown(measurements_of(baseline))
 
     def __repr__(self) -> str:
         return f"Profile(verdict={self.verdict!r}, examples_per_second={self.summary['examples_per_second']:.0f})"
 
-    @property
-    def _report(self) -> bytes:
-        return pages.render("profile.html", title=f"Profile of {self._stored['name']}", profile=self, facts=self._facts)
-
     def _repr_html_(self) -> str:
-        return pages.framed(self._report)
+        return pages.framed(self._inside.report())
 
-    def _save(self, folder: Location, trace: bytes) -> None:
-        with stopping_plainly(folder, "Run it again."):
-            stored = json.dumps({"format_version": FORMAT_VERSION, **self._stored}).encode()
-            _ledger_of(folder).write({TRACE: trace, REPORT: self._report, STORED: stored})
+
+def save(measured: Measurements, trace: bytes, folder: Location) -> None:
+    """Stores a profile, with its trace for Perfetto, in a folder from `output_folder`."""
+    with stopping_plainly(folder, "Run it again."):
+        stored = json.dumps({"format_version": FORMAT_VERSION, **measured.stored}).encode()
+        _ledger_of(folder).write({TRACE: trace, REPORT: measured.report(), STORED: stored})
 
 
 def _ledger_of(folder: Location) -> Ledger:
@@ -207,7 +89,7 @@ def _ledger_of(folder: Location) -> Ledger:
     ledger = Ledger.read(folder, LEDGER)
     if not ledger.is_stored:
         with suppress(SparkMLError):
-            as_profile(folder)
+            measurements_of(folder)
             ledger.adopt(File(name) for name in (TRACE, REPORT, STORED))
     return ledger
 
@@ -224,13 +106,14 @@ def output_folder(output: PathLike | None) -> Location | None:
     return folder
 
 
-def as_profile(given: Profile | PathLike) -> Profile:
+def measurements_of(given: Profile | PathLike) -> Measurements:
+    """Those of a profile, or of the one that is stored in this folder."""
     if isinstance(given, Profile):
-        return given
+        return inside(given)
     try:
         stored = (locate(given) / STORED).read_json()
         check_format_version(str(locate(given)), stored.pop("format_version"), FORMAT_VERSION)
-        return Profile(stored)
+        return Measurements(stored)
     except (FileNotFoundError, NotADirectoryError, ValueError, KeyError, TypeError, AttributeError):
         raise SparkMLError(
             f"{locate(given)} is not a profile: it has no whole {STORED}. Give an earlier output."

@@ -10,17 +10,26 @@ import tensorflow as tf
 
 from sparkml.errors import SparkMLError
 from sparkml.profiling.timing import output_bytes
+from sparkml.training.feed import has_validation
+from sparkml.training.trainer import Loop, LoopTrainer
 from sparkml.training.trial import Trial
 
 Tick = Callable[[], None]
 
 
 class Subject(ABC):
+    """A trial's model and input, seen alike for either framework. A mode is "train" or "eval".
+
+    Attributes:
+        steps_per_tick: How many steps the framework takes between two ticks.
+        has_evaluation: Whether there is anything to evaluate on.
+    """
+
     steps_per_tick = 1
 
-    def __init__(self, loop: Any, trial: Trial) -> None:
+    def __init__(self, loop: Any, has_evaluation: bool) -> None:
         self._loop = loop
-        self.has_evaluation = bool(loop._input_fn or (trial.data and "validation" in trial.data.counts))
+        self.has_evaluation = has_evaluation
         self._first: dict[str, Any] = {}
 
     @abstractmethod
@@ -55,8 +64,8 @@ class Subject(ABC):
 
 
 class _Keras(Subject):
-    def __init__(self, loop: Any, trial: Trial) -> None:
-        super().__init__(loop, trial)
+    def __init__(self, loop: Any, has_evaluation: bool) -> None:
+        super().__init__(loop, has_evaluation)
         self.steps_per_tick = int(loop.model.steps_per_execution or 1)
 
     def _batches(self, mode: str) -> Any:
@@ -83,6 +92,8 @@ class _Keras(Subject):
 
 
 class _Estimator(Subject):
+    _sizes: dict[str, int]
+
     def _batches(self, mode: str) -> Any:
         batches = self._loop.input(mode, self._loop.estimator().config)
         if not isinstance(batches, tf.data.Dataset):
@@ -90,11 +101,11 @@ class _Estimator(Subject):
         return batches
 
     def _run(self, mode: str, source: Callable[[], Any], tick: Tick) -> None:
-        subject = self
+        sizes = self._sizes = {}
 
         class Ticker(tf.estimator.SessionRunHook):
             def begin(self) -> None:
-                subject._sizes = output_bytes(tf.compat.v1.get_default_graph())
+                sizes.update(output_bytes(tf.compat.v1.get_default_graph()))
 
             def after_run(self, context: Any, values: Any) -> None:
                 tick()
@@ -102,11 +113,11 @@ class _Estimator(Subject):
         estimator = self._loop.estimator()
         (estimator.train if mode == "train" else estimator.evaluate)(source, hooks=[Ticker()])
 
-    _sizes: dict[str, int]
-
     def sizes(self, mode: str) -> dict[str, int]:
         return self._sizes
 
 
-def subject_of(loop: Any, framework: str, trial: Trial) -> Subject:
-    return (_Keras if framework == "keras" else _Estimator)(loop, trial)
+def subject_of(loop: Loop, trainer: LoopTrainer, trial: Trial) -> Subject:
+    """The subject for a loop that this trainer has made for this trial."""
+    subject = _Keras if trainer.framework == "keras" else _Estimator
+    return subject(loop, has_validation(trial, trainer.input_fn))

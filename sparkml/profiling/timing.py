@@ -12,6 +12,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from sparkml.compat.timing import TraceEveryOp
 from sparkml.profiling import traces
 
 WARM_UP = 5  # steps, which also use up whatever a pipeline has fetched ahead
@@ -20,16 +21,6 @@ _VIEWS = ("ReadVariableOp", "Identity", "Reshape", "Squeeze", "ExpandDims")  # t
 
 class Enough(BaseException):
     """Ends a run of steps from inside a callback or a hook."""
-
-
-class _EveryOp:
-    """The tracer's level 3. TensorFlow 2.22 reads a plain 3 as True, ignores that, and then leaves cheap ops out."""
-
-    def __index__(self) -> int:
-        return 3
-
-    def __bool__(self) -> bool:
-        raise TypeError
 
 
 class Stopwatch:
@@ -63,11 +54,14 @@ class Stopwatch:
                 self._on_warm()
             if self._traced:
                 self._folder = tempfile.TemporaryDirectory()
-                options = tf.profiler.experimental.ProfilerOptions(host_tracer_level=_EveryOp(), python_tracer_level=0)
+                options = tf.profiler.experimental.ProfilerOptions(
+                    host_tracer_level=TraceEveryOp(), python_tracer_level=0
+                )
                 tf.profiler.experimental.start(self._folder.name, options)
             self._began = time.perf_counter()
         elif self._done >= self._warm_steps + self._wanted and now - self._began >= self._least:
-            tf.test.experimental.sync_devices() if tf.executing_eagerly() else None
+            if tf.executing_eagerly():
+                tf.test.experimental.sync_devices()
             self.steps = self._done - self._warm_steps
             self.seconds = (time.perf_counter() - self._began) / self.steps
             raise Enough
@@ -100,6 +94,7 @@ def with_sizes(rows: list[traces.Row], sizes: dict[str, int]) -> list[traces.Row
     """A trace names an op with the calls that lead to it, and a graph names it without."""
 
     def size(parts: list[str]) -> int | None:
-        return next((sizes[name] for at in range(len(parts)) if (name := "/".join(parts[at:])) in sizes), None)
+        endings = ("/".join(parts[start:]) for start in range(len(parts)))
+        return next((sizes[name] for name in endings if name in sizes), None)
 
     return [row | {"bytes": size(row["op"].split("/"))} for row in rows]

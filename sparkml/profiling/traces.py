@@ -55,7 +55,8 @@ def _line_events(plane: Any, line: Any) -> Iterator[Event]:
     def stats(given: Any) -> dict[str, Any]:
         found = {}
         for stat in given:
-            value = getattr(stat, kind) if (kind := stat.WhichOneof("value")) else None
+            kind = stat.WhichOneof("value")
+            value = getattr(stat, kind) if kind else None
             found[plane.stat_metadata[stat.metadata_id].name] = (
                 plane.stat_metadata[value].name if kind == "ref_value" else value
             )
@@ -87,7 +88,7 @@ def _line_events(plane: Any, line: Any) -> Iterator[Event]:
 
 def _working(events: list[Event]) -> list[tuple[str, str, Event]]:
     """An op that ran on a card also has an event on the host, which only launches it."""
-    ops = [(*op, event) for event in events if (op := event.op) and not _WAITING.fullmatch(op[1])]
+    ops = [(*event.op, event) for event in events if event.op and not _WAITING.fullmatch(event.op[1])]
     on_card = {name for name, _, event in ops if event.device == "GPU"}
     return [(name, kind, event) for name, kind, event in ops if event.device == "GPU" or name not in on_card]
 

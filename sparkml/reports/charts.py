@@ -120,8 +120,10 @@ def plot(
     legend: dict[str, str] = {}
     for at, (each, found) in enumerate(zip(series, points, strict=True)):
         colour, drawn = each.colour or PALETTE[at % len(PALETTE)], [(across(x), up(y)) for x, y in found]
-        legend |= {each.name: colour} if each.listed and found else {}
-        parts += [_line(drawn, colour, each.name)] * each.line
+        if each.listed and found:
+            legend[each.name] = colour
+        if each.line:
+            parts.append(_line(drawn, colour, each.name))
         if each.dots or len(drawn) == 1:
             dot = Markup('<circle cx="{}" cy="{}" r="2.6" fill="{}"><title>{}</title></circle>')
             parts += [dot.format(x, y, colour, each.name) for x, y in drawn]

@@ -15,7 +15,8 @@ from rich.text import Text
 from sparkml.errors import some
 from sparkml.logs import plural
 from sparkml.reports.progress import bar, duration
-from sparkml.search.state import SearchState, TrialState
+from sparkml.search.state import SearchState
+from sparkml.search.trial_state import TrialState
 
 _COLOURS = {"complete": "green", "running": "cyan", "diverged": "yellow", "failed": "red", "timed_out": "red"}
 
@@ -45,7 +46,7 @@ def counts_line(state: SearchState) -> str:
 def progress_line(state: SearchState) -> str:
     ranked = state.ranked()
     best = f" The best {state.goal.metric} is {ranked[0].score:.5g}." if ranked else ""
-    return f"Of {plural(state.settings['trials'], 'trial')}: {counts_line(state)}.{best}"
+    return f"Of {plural(state.settings.trials, 'trial')}: {counts_line(state)}.{best}"
 
 
 def changes_line(state: SearchState) -> str:
@@ -65,7 +66,7 @@ def spending_line(state: SearchState) -> str:
             f"Slots were busy for {spent['busy'] / total:.0%} of their {duration(total)}, starting for "
             f"{spent['starting'] / total:.0%} and idle for {spent['idle'] / total:.0%}."
         )
-    ranked, epochs = state.ranked(), state.settings["epochs"]
+    ranked, epochs = state.ranked(), state.settings.epochs
     if saved := sum(max(0, epochs - trial.epochs) for trial in ranked if trial.state == "stopped"):
         parts.append(
             f"Early stopping saved {saved / (saved + sum(trial.epochs for trial in ranked)):.0%} of the epochs."
@@ -75,7 +76,7 @@ def spending_line(state: SearchState) -> str:
 
 def table(state: SearchState, trials: Iterable[TrialState]) -> Table:
     """Users' text goes in as Text, which is never read as markup."""
-    varying = state.settings["varying"]
+    varying = state.settings.varying
     result = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, collapse_padding=True)
     for title in ("trial", "state", state.goal.metric, "epochs", *varying):
         result.add_column(Text(title), justify="left" if title == "state" else "right", overflow="fold")
@@ -95,7 +96,7 @@ def table(state: SearchState, trials: Iterable[TrialState]) -> Table:
 
 
 def live(state: SearchState, started: float) -> RenderableType:
-    ended, total = sum(trial.is_final for trial in state.trials), state.settings["trials"]
+    ended, total = sum(trial.is_final for trial in state.trials), state.settings.trials
     shown = state.ranked()[:3] + [trial for trial in state.everything if trial.state == "running"][:12]
     seconds = time.monotonic() - started
     detail = f"{ended} of {total} trials, {duration(seconds)}"

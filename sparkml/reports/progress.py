@@ -51,7 +51,9 @@ class Display:
         self._live = None
         if sys.stderr.isatty() and is_talking() and not self._notebook:
             self._live = Live(console=Console(stderr=True, force_jupyter=False), auto_refresh=False, transient=True)
-        self._every = _REDRAW_SECONDS if self._live else _NOTEBOOK_SECONDS if self._notebook else _LINE_SECONDS
+        self._every = _NOTEBOOK_SECONDS if self._notebook else _LINE_SECONDS
+        if self._live:
+            self._every = _REDRAW_SECONDS
         self._due = time.monotonic() + (0 if self._live else self._every)
 
     def __enter__(self) -> Display:
@@ -67,6 +69,11 @@ class Display:
     def is_in_notebook(self) -> bool:
         return self._notebook is not None
 
+    @property
+    def has_drawn_in_notebook(self) -> bool:
+        """Whether there is a picture that will stay, and so should be brought up to date at the end."""
+        return self._handle is not None
+
     def show(
         self,
         picture: Callable[[], RenderableType],
@@ -75,7 +82,8 @@ class Display:
         last: bool = False,
     ) -> None:
         """What is shown `last` stays in a notebook."""
-        if (now := time.monotonic()) < self._due and not (last and self._notebook):
+        now = time.monotonic()
+        if now < self._due and not (last and self._notebook):
             return
         if self._live:
             self._live.update(picture(), refresh=True)
@@ -106,5 +114,5 @@ def counting(title: str, total: int) -> Iterator[Callable[[int], None]]:
 
     with Display() as shown:
         yield show
-        if shown._handle:
+        if shown.has_drawn_in_notebook:
             show(total, last=True)

@@ -9,11 +9,20 @@ from sparkml import pages
 from sparkml.reports import charts, leaderboard
 from sparkml.reports.charts import STATE_COLOURS, Series
 from sparkml.reports.leaderboard import short
-from sparkml.search.state import SearchState, TrialState, read_log
+from sparkml.search.state import SearchState
+from sparkml.search.trial_state import TrialState
 from sparkml.storage import Location
 
-_CURVES, _LINES, _SPANS, _LOGS, _LOG_ENDING = 60, 300, 3000, 12, 4000
+# The most that a page shows.
+_CURVES = 60
+_LINES = 300
+_SPANS = 3000
+_LOGS = 12
+_LOG_ENDING = 4000  # characters
+_MOST_AXIS_LABELS = 12
 _ENOUGH_FOR_IMPORTANCE = 8
+_LEADER_COLOURS = (charts.PALETTE[2], charts.PALETTE[4], charts.PALETTE[7])
+_FADED = "88"  # as the alpha of a colour
 
 
 def _range(values: list[float]) -> list[float]:
@@ -30,24 +39,26 @@ def _curves(state: SearchState, width: int) -> Any:
     others = [trial for trial in state.trials[-_CURVES:] if trial not in ranked[:3]]
     series = []
     for trial in [*sorted(others, key=lambda each: each.state == "running"), *ranked[:3]]:
-        curve, leads = dict(sorted(trial.curve().items())), trial in ranked[:3]
-        colour = charts.PALETTE[(2, 4, 7)[ranked.index(trial)]] if leads else STATE_COLOURS[trial.state] + "88"
-        series.append(Series(trial.name, curve, [*map(state.goal.turn, curve.values())], colour, listed=leads))
+        scores, leads = dict(sorted(trial.scores().items())), trial in ranked[:3]
+        colour = _LEADER_COLOURS[ranked.index(trial)] if leads else STATE_COLOURS[trial.state] + _FADED
+        series.append(Series(trial.name, list(scores), list(scores.values()), colour, listed=leads))
     values = _range([value for each in series for value in each.y])
     return charts.plot("Learning curves", "epoch", state.goal.metric, series, y_range=values, width=width)
 
 
 def _progress(state: SearchState, width: int) -> Any:
     ended = sorted(state.ranked(), key=lambda trial: trial.ended or 0)
-    minutes, steps, best = [((trial.ended or 0) - state.started) / 60 for trial in ended], [], math.inf
-    for at, trial in zip(minutes, ended, strict=True):
-        steps += [(at, state.goal.turn(best)), (at, state.goal.turn(best := min(best, trial.loss or 0)))]
+    minutes = [((trial.ended or 0) - state.started) / 60 for trial in ended]
+    bests = state.goal.best_so_far(ended)
+    steps = []  # a staircase, with a corner before and after each trial's end
+    for minute, before, best in zip(minutes, [math.nan, *bests], bests, strict=False):
+        steps += [(minute, before), (minute, best)]
     scores = [trial.score or 0 for trial in ended]
     series = [
         Series("each trial", minutes[-_SPANS:], scores[-_SPANS:], charts.GREY, dots=True, line=False),
         Series("the best so far", [x for x, _ in steps], [y for _, y in steps], charts.PALETTE[0]),
     ]
-    extent = _range(scores) + [state.goal.turn(best)] * bool(ended)
+    extent = _range(scores) + bests[-1:]
     return charts.plot(
         "Best score over time", "minutes", state.goal.metric, series, x_range=[0, *minutes], y_range=extent, width=width
     )
@@ -57,10 +68,11 @@ def _parallel(state: SearchState) -> Any:
     trials, dimensions = state.ranked()[:_LINES], state.dimensions
     axes: dict[str, dict[float, str]] = {}
     columns = []
-    for name in state.settings["varying"]:
+    for name in state.settings.varying:
         each = dimensions[name]
         places = [index / (len(each.values) - 1) for index in range(len(each.values))]
-        axes[name] = dict(list(zip(places, map(short, each.values), strict=True))[:: -(-len(places) // 12)])
+        labels = list(zip(places, map(short, each.values), strict=True))
+        axes[name] = dict(labels[:: math.ceil(len(labels) / _MOST_AXIS_LABELS)])
         values = [trial.params.get(name, math.nan) for trial in trials]
         if each.kind == "choice":
             known = dict(zip(map(repr, each.values), places, strict=True))
@@ -78,26 +90,21 @@ def _parallel(state: SearchState) -> Any:
 
 
 def _importance(state: SearchState) -> list[Any]:
-    if len(state.ranked()) < _ENOUGH_FOR_IMPORTANCE or len(state.settings["varying"]) < 2:
+    if len(state.ranked()) < _ENOUGH_FOR_IMPORTANCE or len(state.settings.varying) < 2:
         return []
     from sparkml.search.study import importances
 
-    return [charts.bars("Param importance", shares)] if (shares := importances(state)) else []
+    shares = importances(state)
+    return [charts.bars("Param importance", shares)] if shares else []
 
 
 def _timeline(state: SearchState) -> Any:
-    spans = [
-        (
-            lane,
-            start - state.started,
-            (state.updated if trial.state == "running" and at == len(trial.spans) else end) - state.started,
-            trial.state,
-            trial.name,
-        )
-        for trial in state.everything[-_SPANS:]
-        for at, (lanes, start, end) in enumerate(trial.spans, 1)
-        for lane in lanes
-    ]
+    spans = []
+    for trial in state.everything[-_SPANS:]:
+        for span in trial.spans:
+            is_running = trial.state == "running" and span is trial.spans[-1]
+            start, end = span.start - state.started, (state.updated if is_running else span.end) - state.started
+            spans += [(lane, start, end, trial.state, trial.name) for lane in span.place.slots]
     return charts.timeline("What each slot ran", spans)
 
 
@@ -110,7 +117,7 @@ def _values(folder: Location, state: SearchState, rows: int, logged: list[TrialS
         "changes": leaderboard.changes_line(state),
         "spending": leaderboard.spending_line(state),
         "trials": state.ranked()[:rows] + unfinished[:rows] + troubled[:rows],
-        "logs": {trial.name: read_log(folder, trial)[-_LOG_ENDING:] for trial in logged[:_LOGS]},
+        "logs": {trial.name: trial.read_log(folder)[-_LOG_ENDING:] for trial in logged[:_LOGS]},
         "short": short,
         "colours": STATE_COLOURS,
     }
@@ -129,9 +136,9 @@ def live(folder: Location, state: SearchState) -> str:
 def report(folder: Location, state: SearchState) -> bytes:
     ranked = state.ranked()
     plots = [_progress(state, 340), _curves(state, 340), *_importance(state)]
-    plots += [_parallel(state)] if ranked and state.settings["varying"] else []
+    plots += [_parallel(state)] if ranked and state.settings.varying else []
     logged = [trial for trial in state.trials if trial.error][: _LOGS - 3] + ranked[:3]
-    title = f"Search {state.settings['name']}"
+    title = f"Search {state.settings.name}"
     return pages.render(
         "search.html",
         title=title,

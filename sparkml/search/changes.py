@@ -8,12 +8,11 @@ from __future__ import annotations
 import difflib
 from dataclasses import dataclass
 from enum import Enum, auto
-from typing import Any
 
 from sparkml.errors import some
+from sparkml.search.records import DataSummary, Settings
 from sparkml.shipping.captured import changed_names
 
-Settings = dict[str, Any]
 _MOST_DIFF_LINES = 40
 
 
@@ -45,41 +44,39 @@ class Change:
 def changes_between(old: Settings, new: Settings) -> list[Change]:
     """All that differs between the settings of an earlier call and a later one."""
     changes = []
-    for key in ("metric", "mode"):
-        if old[key] != new[key]:
-            changes.append(Change(Subject.GOAL, f"{key} was {old[key]!r}, and is now {new[key]!r}"))
-    for name in {**old["space"], **new["space"]}:
-        before, now = old["space"].get(name, "absent"), new["space"].get(name, "absent")
+    for option, before, now in (("metric", old.metric, new.metric), ("mode", old.mode, new.mode)):
+        if before != now:
+            changes.append(Change(Subject.GOAL, f"{option} was {before!r}, and is now {now!r}"))
+    for name in old.space | new.space:
+        before, now = old.space.get(name, "absent"), new.space.get(name, "absent")
         if before != now:
             changes.append(Change(Subject.SPACE, f"space[{name!r}] was {before}, and is now {now}"))
     # A dataset is known by its content, so it may be moved or copied.
-    if (old["data"] or {}).get("fingerprint") != (new["data"] or {}).get("fingerprint"):
-        changes.append(Change(Subject.DATA, f"the dataset was {_dataset(old)}, and is now {_dataset(new)}"))
+    if (old.data and old.data.fingerprint) != (new.data and new.data.fingerprint):
+        changes.append(Change(Subject.DATA, f"the dataset was {_dataset(old.data)}, and is now {_dataset(new.data)}"))
     if _code_lines(old) != _code_lines(new):
         changes.append(Change(Subject.TRAINER, "the trainer's code has changed", _diff(old, new)))
-    for subject, keys in ((Subject.TRAINER, ["values"]), (Subject.INCIDENTAL, ["captured", "incidental"])):
-        names = {name: None for key in keys for name in changed_names(old.get(key, {}), new.get(key, {}))}
-        if subject is Subject.TRAINER:
-            names |= dict.fromkeys([*_became_incidental(old, new), *_became_incidental(new, old)])
+
+    values = [*changed_names(old.values, new.values), *_became_incidental(old, new), *_became_incidental(new, old)]
+    incidental = [*changed_names(old.captured, new.captured), *changed_names(old.incidental, new.incidental)]
+    for subject, names in ((Subject.TRAINER, values), (Subject.INCIDENTAL, incidental)):
         if names:
-            changes.append(Change(subject, f"the trainer uses other values of {some(names, 20)}"))
+            changes.append(Change(subject, f"the trainer uses other values of {some(dict.fromkeys(names), 20)}"))
     return changes
 
 
 def _became_incidental(old: Settings, new: Settings) -> list[str]:
     """The names of the values that were a list or an object, and are now a single number, text or None."""
-    gone = old.get("values", {}).keys() - new.get("values", {}).keys()
-    return sorted(gone & new.get("incidental", {}).keys())
+    return sorted((old.values.keys() - new.values.keys()) & new.incidental.keys())
 
 
-def _dataset(settings: Settings) -> str:
-    data = settings["data"]
-    return f"{data['path']} (content {data['fingerprint'][:8]})" if data else "none"
+def _dataset(data: DataSummary | None) -> str:
+    return f"{data.path} (content {data.fingerprint[:8]})" if data else "none"
 
 
 def _code_lines(settings: Settings) -> list[str]:
     """Without the names of the modules, so that a file may be renamed."""
-    return [settings["trainer"], *(line for text in sorted(settings["code"].values()) for line in text.splitlines())]
+    return [settings.trainer, *(line for text in sorted(settings.code.values()) for line in text.splitlines())]
 
 
 def _diff(old: Settings, new: Settings) -> tuple[str, ...]:

@@ -2,28 +2,27 @@
 
 from __future__ import annotations
 
-import math
-import statistics
+import warnings
 from typing import TYPE_CHECKING
 
-from sparkml.search.state import SearchState, trial_name
+from sparkml.search.paths import trial_name
+from sparkml.search.state import SearchState
 
 if TYPE_CHECKING:
     import pandas as pd
 
 
+_SIGNIFICANCE = 0.05
+
+
 def _is_lower(one: list[float], other: list[float]) -> bool:
-    """Welch's t-test, one-sided, at 95%."""
+    """Whether the mean of `one` is below that of `other`, by Welch's one-sided t-test."""
     if min(len(one), len(other)) < 2:
         return False
-    gap = statistics.fmean(other) - statistics.fmean(one)
-    errors = [statistics.variance(each) / len(each) for each in (one, other)]
-    if not any(errors):
-        return gap > 0
-    from scipy.special import stdtr
+    from scipy.stats import ttest_ind
 
-    freedom = sum(errors) ** 2 / (errors[0] ** 2 / (len(one) - 1) + errors[1] ** 2 / (len(other) - 1))
-    return bool(stdtr(freedom, gap / math.sqrt(sum(errors))) > 0.95)
+    with warnings.catch_warnings(action="ignore"):  # of samples with no spread, for which its answer is still right
+        return bool(ttest_ind(one, other, equal_var=False, alternative="less").pvalue < _SIGNIFICANCE)
 
 
 class Confirmation:
@@ -36,19 +35,19 @@ class Confirmation:
 
     def __init__(self, state: SearchState) -> None:
         self._goal = state.goal
-        self._trials = state.ranked()[: state.settings["confirm"]]
-        self._losses = {
+        self._trials = state.ranked()[: state.settings.confirm]
+        self._costs = {
             trial.number: [
-                each.loss
+                each.cost
                 for each in state.reruns
-                if each.repeats == trial.number and each.is_usable and each.loss is not None
+                if each.repeats == trial.number and each.is_usable and each.cost is not None
             ]
             for trial in self._trials
         }
-        winner, *others = self._losses
-        mine, name = self._losses[winner], trial_name(winner)
-        level = [other for other in others if not _is_lower(mine, self._losses[other])]
-        better = [other for other in level if _is_lower(self._losses[other], mine)]
+        winner, *others = self._costs
+        mine, name = self._costs[winner], trial_name(winner)
+        level = [other for other in others if not _is_lower(mine, self._costs[other])]
+        better = [other for other in level if _is_lower(self._costs[other], mine)]
         self.ahead = bool(others) and not level
         if self.ahead:
             self.verdict = f"With new seeds, {name} is still ahead of {', '.join(map(trial_name, others))}."
@@ -68,11 +67,12 @@ class Confirmation:
 
         rows = []
         for trial in self._trials:
-            scores = pd.Series(map(self._goal.turn, self._losses[trial.number]), dtype=float)
+            scores = pd.Series(map(self._goal.score_of, self._costs[trial.number]), dtype=float)
             rows.append((trial.number, trial.score, scores.mean(), scores.std(), len(scores)))
         return pd.DataFrame(rows, columns=["number", "score", "mean", "std", "seeds"])
 
 
 def confirmation_of(state: SearchState) -> Confirmation | None:
-    is_done = state.settings["confirm"] and state.reruns and state.outcome == "finished"
+    """What a search's last round found, if it has had one."""
+    is_done = state.settings.confirm and state.reruns and state.outcome == "finished"
     return Confirmation(state) if is_done else None

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import heapq
 import random
 from collections.abc import Collection
 from typing import TYPE_CHECKING, Any
 
 from sparkml.search.space import Dimension, Params, Space, canonical
-from sparkml.search.state import TrialState
+from sparkml.search.trial_state import TrialState
 
 if TYPE_CHECKING:
     from sparkml.search.samplers import IsNew, Sampler
@@ -23,9 +22,13 @@ def _nudged(dimension: Dimension, value: Any, step: float, rng: random.Random) -
     if dimension.kind == "choice" and not all(type(option) in (int, float) for option in options):
         return rng.choice([option for option in options if canonical(option) != canonical(value)] or options)
     ordered = options if dimension.kind == "integer" else sorted(options)
-    move = max(1, round(abs(step) * len(ordered))) * (1 if step > 0 else -1)
-    at = ordered.index(value)
-    return ordered[min(max(at + move if 0 <= at + move < len(ordered) else at - move, 0), len(ordered) - 1)]
+    move = max(1, round(abs(step) * len(ordered)))
+    if step <= 0:
+        move = -move
+    place = ordered.index(value)
+    if not 0 <= place + move < len(ordered):  # at an end, it goes the other way
+        move = -move
+    return ordered[min(max(place + move, 0), len(ordered) - 1)]
 
 
 def perturbed(space: Space, params: Params, names: Collection[str], seed: object) -> Params:
@@ -54,8 +57,9 @@ class EvolutionSampler:
         self._size = min(20, max(4, budget // 6))
 
     def propose(self, trials: list[TrialState], is_new: IsNew) -> Params | None:
-        scored = (trial for trial in trials if trial.is_usable)
-        best = heapq.nsmallest(self._size, scored, key=lambda trial: trial.loss or 0.0)
+        """A child of two good trials. Until there are enough of those, the founders' sampler proposes."""
+        scored = [trial for trial in trials if trial.is_usable]
+        best = scored[0].goal.ranked(scored)[: self._size] if scored else []
         population = [trial.params for trial in best if self._space.holds(trial.params)]
         if len(trials) >= self._size and len(population) >= 2:
             rng = random.Random(f"{self._seed}:evolution:{len(trials)}")

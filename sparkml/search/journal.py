@@ -12,16 +12,18 @@ import time
 import zlib
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any
+
+from msgspec.structs import replace
 
 from sparkml.errors import SparkMLError, check_format_version
+from sparkml.search import records as codec
+from sparkml.search.records import Record, SearchCreated
 from sparkml.storage import Local, Location, ledger
 
 FORMAT_VERSION = 2
 FOLDER = "journal"
 # A journal that has lost its end looks like a shorter one. So this file, outside it, says how long it has been.
 LENGTH = f"{ledger.FOLDER}/journal-length"
-Record = dict[str, Any]
 _MERGE_AT = 100
 _LOOKS = 3  # a reader may find records missing while a writer merges files, so it looks again
 _CHECKSUM = re.compile(rb', "checksum": "([0-9a-f]{8})"\}')
@@ -63,19 +65,17 @@ def _checksum(text: bytes) -> str:
     return f"{zlib.crc32(text):08x}"
 
 
-def encode(record: Record) -> bytes:
-    """A record's line. Its last key is the checksum of all the bytes before that key."""
-    text = json.dumps({key: value for key, value in record.items() if key != "checksum"}, allow_nan=False)
-    return f'{text[:-1]}, "checksum": "{_checksum(text[:-1].encode())}"}}\n'.encode()
-
-
-def _parse(line: bytes) -> Record | None:
+def _parse(line: bytes, path: Location) -> Record | None:
+    """The record in a line of this file, or None if the line holds none. Its checksum is not looked at."""
     try:
-        record = json.loads(line)
+        fields = json.loads(line)
+        is_whole = isinstance(fields, dict) and fields.keys() >= {"n", "time", "type"}
+        # A later format may have records that this sparkml cannot read. That is not damage.
+        if is_whole and "format_version" in fields and ("checksum" not in fields or _checksum_holds(line)):
+            check_format_version(str(path), fields["format_version"], FORMAT_VERSION)
+        return codec.decode(fields) if is_whole else None
     except (ValueError, RecursionError):
         return None
-    is_record = isinstance(record, dict) and type(record.get("n")) is int and record.keys() >= {"time", "type"}
-    return record if is_record else None
 
 
 def _checksum_holds(line: bytes) -> bool:
@@ -87,8 +87,11 @@ def _checksum_holds(line: bytes) -> bool:
 def sound_records(file: Location) -> Iterator[Record]:
     """Each record of a journal's file that is whole, whatever lies around it."""
     for line in file.read().split(b"\n"):
-        record = _parse(line)
-        if record and ("checksum" not in record or _checksum_holds(line)):
+        try:
+            record = _parse(line, file)
+        except SparkMLError:  # it is of a later format
+            continue
+        if record and (record.checksum is None or _checksum_holds(line)):
             yield record
 
 
@@ -166,12 +169,11 @@ class JournalReader:
 
     def _checked(self, line: bytes, path: Location) -> Record | None:
         """The record in a line, if it is whole and is the next one."""
-        record = _parse(line)
-        if record is None or record["n"] != self._count:
+        record = _parse(line, path)
+        if record is None or record.n != self._count:
             return None
-        if "format_version" in record:
-            check_format_version(str(path), record["format_version"], FORMAT_VERSION)
-        needs_checksum = self._has_checksums or "checksum" in record or record.get("format_version", 1) > 1
+        begins_with_checksums = isinstance(record, SearchCreated) and record.format_version > 1
+        needs_checksum = self._has_checksums or record.checksum is not None or begins_with_checksums
         if needs_checksum and not _checksum_holds(line):
             return None
         self._has_checksums = needs_checksum
@@ -187,13 +189,15 @@ class Journal:
         self._pending: list[bytes] = []
         self._recent: list[tuple[int, bytes]] = []
 
-    def add(self, kind: str, **fields: Any) -> Record:
-        """Makes the next record, which the next `flush` writes."""
-        record = {"n": self._count, "time": round(time.time(), 3), "type": kind, **fields}
-        line = encode(record)
-        self._pending.append(line)
+    def add(self, record: Record) -> Record:
+        """Queues a record for the next `flush`, with no I/O. Returns it with its number, its time and its checksum."""
+        record = replace(record, n=self._count, time=round(time.time(), 3))
+        # The line's last key is the checksum of all the bytes before that key.
+        text = json.dumps(codec.encode(record), allow_nan=False).removesuffix("}")
+        checksum = _checksum(text.encode())
+        self._pending.append(f'{text}, "checksum": "{checksum}"}}\n'.encode())
         self._count += 1
-        return record | {"checksum": line[-11:-3].decode()}
+        return replace(record, checksum=checksum)
 
     def flush(self) -> None:
         """Writes the new records, and waits for the disk."""

@@ -15,7 +15,7 @@ from optuna.trial import TrialState as Told
 
 from sparkml.search.samplers import IsNew, RandomSampler
 from sparkml.search.space import Dimension, Params, Space, canonical
-from sparkml.search.state import TrialState
+from sparkml.search.trial_state import TrialState
 
 
 @contextmanager
@@ -107,10 +107,10 @@ class OptunaSampler:
             asked, trial = self._open.pop(number), trials[number]
             if trial.state == "stopped" and trial.is_usable:
                 # TPE ranks a stopped trial by how far it got, and then by its value there.
-                asked.report(trial.loss, trial.epochs)
+                asked.report(trial.cost, trial.epochs)
                 self._tell(asked, None, Told.PRUNED)
             elif trial.state == "complete" and trial.is_usable:
-                self._tell(asked, trial.loss, Told.COMPLETE)
+                self._tell(asked, trial.cost, Told.COMPLETE)
             else:
                 # TPE ignores a failed trial, and would try its region again. One pruned at no step ranks last.
                 asked.report(math.inf, 0)

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import chain
-from typing import Any, Protocol
+from typing import Any, Literal, Protocol, runtime_checkable
 
 from sparkml.search.evolution import EvolutionSampler
 from sparkml.search.space import Params, Space, canonical
-from sparkml.search.state import TrialState
+from sparkml.search.trial_state import TrialState
 
-NAMES = ("tpe", "random", "grid", "evolution")
+SamplerName = Literal["tpe", "random", "grid", "evolution"]
 IsNew = Callable[[Params], bool]
 
 
@@ -22,6 +22,14 @@ class Sampler(Protocol):
 
         It repeats a point only when it finds no new one.
         """
+
+
+@runtime_checkable
+class OptunaLike(Protocol):
+    """An instance of one of Optuna's samplers."""
+
+    def sample_independent(self, study: Any, trial: Any, param_name: str, param_distribution: Any) -> Any:
+        """As in `optuna.samplers.BaseSampler`."""
 
 
 def random_points(space: Space, seed: int, number: int) -> Iterator[Params]:
@@ -58,8 +66,15 @@ class GridSampler:
 class Points:
     """Hands out the `first` points and then the sampler's, and never one that a running trial has."""
 
-    def __init__(self, sampler: Any, space: Space, seed: int, budget: int, first: Iterable[Params] = ()) -> None:
-        self._first = list(first)
+    def __init__(
+        self,
+        sampler: SamplerName | OptunaLike,
+        space: Space,
+        seed: int,
+        budget: int,
+        first: Iterable[Mapping[str, Any]] = (),
+    ) -> None:
+        self._first = [dict(point) for point in first]
         self._sampler: Sampler
         if sampler == "grid":
             self._sampler = GridSampler(space)
@@ -89,7 +104,9 @@ class Points:
             params = self._sampler.propose(trials, lambda point: canonical(point) not in self._latest)
         if params is None:
             self.used_up = True
-        elif (twin := self._latest.get(canonical(params))) and not twin.is_final and not self._repeats_are_meant:
+            return None
+        twin = self._latest.get(canonical(params))
+        if twin and not twin.is_final and not self._repeats_are_meant:
             self._held = params
             return None
         return params

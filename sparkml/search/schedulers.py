@@ -6,29 +6,47 @@ import math
 import random
 from bisect import bisect_left, bisect_right, insort
 from collections import defaultdict
-from typing import NamedTuple
-
-NAMES = ("asha", "median", "pbt", "none")
+from typing import ClassVar, Literal, NamedTuple
 
 
 class Decision(NamedTuple):
+    """A scheduler's answer to a report.
+
+    Attributes:
+        stop: Whether the trial ends here.
+        donor: A trial whose checkpoint of this epoch it should go on from, with new params.
+    """
+
     stop: bool = False
-    donor: int | None = None  # the trial whose checkpoint of this epoch it should go on from, with new params
+    donor: int | None = None
 
 
 GO_ON, STOP = Decision(), Decision(stop=True)
 
 
 class Scheduler:
-    """Runs on the driver, on one thread, without I/O. On a resume it is told every earlier report again.
+    """Decides which trials go on. This base never stops one.
 
-    This base never stops a trial.
+    It runs on the driver, on one thread, without I/O. On a resume it is told every earlier report again.
+
+    Args:
+        epochs: The search's `epochs`.
+        seed: The search's seed, which any random choice has to follow.
+
+    Attributes:
+        first_verdict: The first epoch after which a trial waits to hear from it, or None if none ever has to.
+        changes_params: Whether it names donors, and so changes the params of running trials.
     """
 
-    first_verdict: int | None = None  # the first epoch after which a trial waits to hear from it
+    first_verdict: int | None = None
+    changes_params: ClassVar[bool] = False
 
-    def on_report(self, trial: int, epoch: int, loss: float) -> Decision:
-        """Lower losses are better.
+    def __init__(self, epochs: int, seed: int = 0) -> None:
+        self._epochs = epochs
+        self._seed = seed
+
+    def on_report(self, trial: int, epoch: int, cost: float) -> Decision:
+        """Judges a trial by its cost at an epoch. Lower costs are better.
 
         Reports from different trials arrive in any order. A trial may skip epochs, or repeat some after a restart.
         """
@@ -40,26 +58,28 @@ class Scheduler:
 
 
 class _Stopper(Scheduler):
-    """Compares each trial's best loss so far with that of all trials that have reached the same epoch."""
+    """Compares each trial's best cost so far with that of all trials that have reached the same epoch."""
 
-    def __init__(self, epochs: int) -> None:
-        self._epochs = epochs
-        self._curves: dict[int, list[tuple[int, float]]] = defaultdict(list)  # epoch and best loss so far
+    def __init__(self, epochs: int, seed: int = 0) -> None:
+        super().__init__(epochs, seed)
+        self._curves: dict[int, list[tuple[int, float]]] = defaultdict(list)  # epoch and best cost so far
         self._peers: dict[int, list[float]] = defaultdict(list)  # by epoch, sorted
         self._record = math.inf
 
-    def on_report(self, trial: int, epoch: int, loss: float) -> Decision:
+    def on_report(self, trial: int, epoch: int, cost: float) -> Decision:
         curve = self._curves[trial]
         if curve and epoch <= curve[-1][0]:
             return GO_ON
-        best = min(loss, curve[-1][1]) if curve else loss
+        best = min(cost, curve[-1][1]) if curve else cost
         curve.append((epoch, best))
-        insort(peers := self._peers[epoch], best)
+        peers = self._peers[epoch]
+        insort(peers, best)
         self._record = min(self._record, best)
         ahead = bisect_left(peers, best)
         return STOP if ahead and epoch < self._epochs and self._stops(curve, ahead, len(peers)) else GO_ON
 
     def _stops(self, curve: list[tuple[int, float]], ahead: int, peers: int) -> bool:
+        """Whether a trial stops, given its curve, and that `ahead` of the `peers` at this epoch beat it."""
         return False
 
 
@@ -67,22 +87,24 @@ class Asha(_Stopper):
     """Asynchronous successive halving: at each rung, only the best third of the trials seen there go on.
 
     Ranks alone keep a third of the trials that have stopped learning. So a trial also stops when it could not catch
-    the best loss yet seen even at twice its recent pace. That pays for a later first rung, which spares slow starters.
+    the best cost yet seen even at twice its recent pace. That pays for a later first rung, which spares slow starters.
     """
 
-    def __init__(self, epochs: int) -> None:
-        super().__init__(epochs)
-        self.first_verdict = first = max(1, epochs // 16)
-        self._rungs = [rung for power in range(epochs.bit_length()) if (rung := first * 3**power) * 1.5 <= epochs]
-        self._pace_shows = epochs // 6
+    def __init__(self, epochs: int, seed: int = 0) -> None:
+        super().__init__(epochs, seed)
+        self.first_verdict = first_rung = max(1, epochs // 16)
+        rungs = (first_rung * 3**power for power in range(epochs.bit_length()))
+        self._rungs = [rung for rung in rungs if rung * 1.5 <= epochs]  # a later one would save too little
+        self._pace_shows_from = epochs // 6
 
     def _stops(self, curve: list[tuple[int, float]], ahead: int, peers: int) -> bool:
-        (epoch, best), before = curve[-1], curve[-2][0] if len(curve) > 1 else 0
+        epoch, best = curve[-1]
+        before = curve[-2][0] if len(curve) > 1 else 0
         if any(before < rung <= epoch for rung in self._rungs) and ahead >= math.ceil(peers / 3):
             return True
         # Over the last half of its epochs, and at least three: two without a new best are common in a noisy curve.
         halfway = bisect_right(curve, (min(math.ceil(epoch / 2), epoch - 3), math.inf))
-        if epoch < self._pace_shows or not halfway:
+        if epoch < self._pace_shows_from or not halfway:
             return False
         then, best_then = curve[halfway - 1]
         pace = (best_then - best) / (epoch - then)
@@ -104,30 +126,30 @@ class PopulationBased(Scheduler):
     Those may have run long before it, so no trial ever waits, and the population can be larger than the cluster.
     """
 
-    def __init__(self, epochs: int, seed: int) -> None:
+    changes_params = True
+
+    def __init__(self, epochs: int, seed: int = 0) -> None:
+        super().__init__(epochs, seed)
         self.first_verdict = every = max(1, epochs // 5)
         self._milestones: dict[int, dict[int, float]] = {epoch: {} for epoch in range(every, epochs - every + 1, every)}
-        self._seed = seed
 
     def _leaders(self, epoch: int) -> list[int]:
-        losses = self._milestones[epoch]
-        return sorted(losses, key=lambda trial: (losses[trial], trial))[:2]
+        costs = self._milestones[epoch]
+        return sorted(costs, key=lambda trial: (costs[trial], trial))[:2]
 
-    def on_report(self, trial: int, epoch: int, loss: float) -> Decision:
-        losses = self._milestones.get(epoch)
-        if losses is None or trial in losses:
+    def on_report(self, trial: int, epoch: int, cost: float) -> Decision:
+        costs = self._milestones.get(epoch)
+        if costs is None or trial in costs:
             return GO_ON
-        losses[trial] = loss
-        if sum(other < loss for other in losses.values()) <= (len(losses) - 1) / 2:
+        costs[trial] = cost
+        if sum(other < cost for other in costs.values()) <= (len(costs) - 1) / 2:
             return GO_ON
-        leaders = self._leaders(epoch)[: max(1, len(losses) // 4)]
+        leaders = self._leaders(epoch)[: max(1, len(costs) // 4)]
         return Decision(donor=random.Random(f"{self._seed}:{trial}:{epoch}").choice(leaders))
 
     def donors(self) -> set[tuple[int, int]]:
         return {(trial, epoch) for epoch in self._milestones for trial in self._leaders(epoch)}
 
 
-def make_scheduler(name: str, epochs: int, seed: int = 0) -> Scheduler:
-    if name == "pbt":
-        return PopulationBased(epochs, seed)
-    return Scheduler() if name == "none" else {"asha": Asha, "median": Median}[name](epochs)
+SchedulerName = Literal["asha", "median", "pbt", "none"]
+SCHEDULERS: dict[str, type[Scheduler]] = {"asha": Asha, "median": Median, "pbt": PopulationBased, "none": Scheduler}

@@ -123,22 +123,82 @@ def _between(kind: str, low: Any, high: Any, when: When) -> Dimension:
 
 
 def uniform(low: float, high: float, *, when: When = None) -> Dimension:
-    """A number between two ends. With `when`, the param exists only where other params have the given values."""
+    """A number between two ends, with every value as likely as the next.
+
+    Args:
+        low: The low end.
+        high: The high end.
+        when: Makes the param exist only where other params have these values, as in `{"depth": [3, 4]}`.
+
+    Returns:
+        A dimension, to be a value of a `space`.
+
+    Raises:
+        SparkMLError: If an end is not a finite number, or `low` is not below `high`.
+
+    Example:
+        >>> space = {"dropout": sparkml.uniform(0, 0.5)}
+    """
     return _between("uniform", low, high, when)
 
 
 def loguniform(low: float, high: float, *, when: When = None) -> Dimension:
-    """A number between two ends, with every order of magnitude as likely as the next."""
+    """A number between two ends, with every order of magnitude as likely as the next. It suits learning rates.
+
+    Args:
+        low: The low end, above 0.
+        high: The high end.
+        when: Makes the param exist only where other params have these values, as in `{"depth": [3, 4]}`.
+
+    Returns:
+        A dimension, to be a value of a `space`.
+
+    Raises:
+        SparkMLError: If `low` is not above 0, or is not below `high`.
+
+    Example:
+        >>> space = {"lr": sparkml.loguniform(1e-4, 1e-1)}
+    """
     return _between("loguniform", low, high, when)
 
 
 def integer(low: int, high: int, *, when: When = None) -> Dimension:
-    """A whole number. Both ends are included."""
+    """A whole number from `low` to `high`, with both ends included.
+
+    Args:
+        low: The smallest value.
+        high: The largest value.
+        when: Makes the param exist only where other params have these values, as in `{"depth": [3, 4]}`.
+
+    Returns:
+        A dimension, to be a value of a `space`.
+
+    Raises:
+        SparkMLError: If an end is not a whole number, or `low` is above `high`.
+
+    Example:
+        >>> space = {"depth": sparkml.integer(2, 5)}
+    """
     return _between("integer", low, high, when)
 
 
 def choice(*values: Any, when: When = None) -> Dimension:
-    """One of several JSON values, given as one list or as several arguments."""
+    """One of several values. A plain list in a space means the same, so this is needed only for `when`.
+
+    Args:
+        *values: The values, as one list or as several arguments. Each is a number, text, a boolean, None, or a list
+            or a dict of those.
+        when: Makes the param exist only where other params have these values, as in `{"depth": [3, 4]}`.
+
+    Returns:
+        A dimension, to be a value of a `space`.
+
+    Raises:
+        SparkMLError: If there is no value, one is given twice, or one is of another type.
+
+    Example:
+        >>> space = {"optimizer": ["sgd", "adam"], "momentum": sparkml.choice(0, 0.9, when={"optimizer": "sgd"})}
+    """
     if len(values) == 1 and (isinstance(values[0], list | tuple | range) or getattr(values[0], "ndim", False)):
         values = tuple(values[0])
     if not values:
@@ -154,7 +214,21 @@ def choice(*values: Any, when: When = None) -> Dimension:
 
 
 def constant(value: Any, *, when: When = None) -> Dimension:
-    """The same value in every trial. Only a list needs it, since any other plain value is a constant already."""
+    """The same value in every trial. Only a list needs this, since any other plain value is a constant already.
+
+    Args:
+        value: A number, text, a boolean, None, or a list or a dict of those.
+        when: Makes the param exist only where other params have these values, as in `{"depth": [3, 4]}`.
+
+    Returns:
+        A dimension, to be a value of a `space`.
+
+    Raises:
+        SparkMLError: If the value is of another type.
+
+    Example:
+        >>> space = {"widths": sparkml.constant([32, 64, 128])}
+    """
     return Dimension("choice", (json_value(value),), _conditions(when))
 
 

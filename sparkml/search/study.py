@@ -9,23 +9,26 @@ import optuna
 from optuna.trial import TrialState as Told
 
 from sparkml.search.optuna_sampler import Axis, quietly
-from sparkml.search.state import SearchState, TrialState
+from sparkml.search.state import SearchState
+from sparkml.search.trial_state import TrialState
 
 
 def _study(state: SearchState, trials: list[TrialState], *, stopped_as: Any) -> Any:
     dimensions = state.dimensions
     axes = {name: Axis(dimension) for name, dimension in dimensions.items()}
-    direction = "maximize" if state.goal.mode == "max" else "minimize"
-    study = optuna.create_study(study_name=state.settings["name"], direction=direction)
+    direction = "minimize" if state.goal.prefers_lower else "maximize"
+    study = optuna.create_study(study_name=state.settings.name, direction=direction)
     for trial in trials:
-        told = Told.FAIL if not trial.is_usable else stopped_as if trial.state == "stopped" else Told.COMPLETE
+        told = Told.FAIL
+        if trial.is_usable:
+            told = stopped_as if trial.state == "stopped" else Told.COMPLETE
         held = [name for name, value in trial.params.items() if name in axes and dimensions[name].holds(value)]
         frozen = optuna.trial.create_trial(
             state=told,
             value=trial.score if trial.is_usable else None,
             params={name: axes[name].encode(trial.params[name]) for name in held},
             distributions={name: axes[name].distribution for name in held},
-            intermediate_values={epoch: state.goal.turn(loss) for epoch, loss in trial.curve().items()},
+            intermediate_values=trial.scores(),
             user_attrs={"state": trial.state, "error": trial.error},
         )
         frozen.datetime_start, frozen.datetime_complete = (
@@ -50,4 +53,4 @@ def importances(state: SearchState) -> dict[str, float]:
             )
         except (ValueError, RuntimeError, AssertionError):
             return {}
-    return {name: float(share) for name, share in found.items() if name in state.settings["varying"]}
+    return {name: float(share) for name, share in found.items() if name in state.settings.varying}

@@ -12,136 +12,210 @@ from contextlib import suppress
 from multiprocessing import Pipe
 from multiprocessing.connection import Connection, wait
 from multiprocessing.reduction import send_handle
-from typing import Any
+from typing import Any, assert_never
+
+from msgspec.structs import replace
 
 from sparkml.slots import processes, watchdog
 from sparkml.slots.capped_log import CappedLog
-from sparkml.slots.mailbox import Message
+from sparkml.slots.messages import (
+    AttemptEvent,
+    Cause,
+    Decided,
+    Dismiss,
+    Dismissed,
+    Ended,
+    Failed,
+    Finished,
+    Fork,
+    Halt,
+    Learnt,
+    Loaded,
+    Metrics,
+    Outcome,
+    Reported,
+    Signal,
+    Start,
+    TrialEvent,
+    TrialOrder,
+    Waiting,
+    Warned,
+)
 from sparkml.slots.template import DUMP_STACK, HALT
 from sparkml.slots.usage import Meter
 from sparkml.storage import Local, Location
 
 _LOAD_SECONDS = 120.0  # for importing the user's code, which `timeout` does not count
 _HALT_SECONDS = 20.0  # to save its model and end, once it has been halted
-_EXIT_SECONDS = 10.0  # to exit, once it has given its result
+_EXIT_SECONDS = 10.0  # to exit, once it has said how it ended
+_STACK_SECONDS = 0.2  # to print its stack, once it has timed out
 _WATCH_SECONDS = 0.1
+_FIRST_SAVE_SECONDS, _REMOTE_SAVE_SECONDS, _LONGEST_SAVE_SECONDS = 2.0, 20.0, 30.0
+_READ_BYTES = 2**16
 
 
 class Attempt:
-    def __init__(
-        self, order: Message, template: Connection, scratch: str, search: Location, dog: watchdog.Watchdog
-    ) -> None:
-        self.key = {"trial": order["trial"], "attempt": order["attempt"]}
-        self.pid = 0
-        self.meter: Meter | None = None
-        self.hints: Any = None
-        self._template, self._dog = template, dog
-        self._log = CappedLog(search / order["log"])
-        self._folder = tempfile.mkdtemp(dir=scratch)
-        self._timeout = order["timeout"] or math.inf
-        self._result: Message | None = None  # the trial's own word, or the slot's reason for killing it
-        self._halted = False
-        self._kernel_kills = watchdog.kernel_kills()
-        now = time.monotonic()
-        self._deadline, self._kill_at = now + max(self._timeout, _LOAD_SECONDS), math.inf
-        self._watch_at, self._save_at, self._save_every = (
-            now + _WATCH_SECONDS,
-            now + 2,
-            2.0 if isinstance(search, Local) else 20.0,
-        )
+    """Making one has the template fork the trial's process.
 
-        self._talk, theirs = Pipe()
+    Args:
+        start: The driver's order.
+        template: The pipe to the slot's template.
+        scratch: The slot's local folder.
+        search: The search's folder.
+        dog: The slot's watch on memory.
+
+    Attributes:
+        streams: The pipes from the trial's process that are still open.
+        hints: What the template should import before the next trial, if anything.
+    """
+
+    def __init__(
+        self, start: Start, template: Connection, scratch: str, search: Location, dog: watchdog.Watchdog
+    ) -> None:
+        self.start = start
+        self.hints: Any = None
+        self._template = template
+        self._dog = dog
+        self._pid = 0
+        self._meter: Meter | None = None
+        self._log = CappedLog(search / start.log)
+        self._folder = tempfile.mkdtemp(dir=scratch)
+        self._ended: Ended | None = None  # the trial's own word, or the slot's reason for killing it
+        self._is_halted = False
+        self._kernel_kills = watchdog.kernel_kills()
+
+        now = time.monotonic()
+        self._timeout = start.timeout or math.inf
+        self._deadline = now + max(self._timeout, _LOAD_SECONDS)
+        self._kill_at = math.inf
+        self._watch_at = now + _WATCH_SECONDS
+        self._save_at = now + _FIRST_SAVE_SECONDS
+        self._save_every = _FIRST_SAVE_SECONDS if isinstance(search, Local) else _REMOTE_SAVE_SECONDS
+
+        self._pipe, their_pipe = Pipe()
         self._output, their_output = os.pipe()
-        self.streams: list[Any] = [self._talk, self._output]
-        template.send(("run", order, self._folder))
-        send_handle(template, theirs.fileno(), 0)
+        self.streams: list[Any] = [self._pipe, self._output]
+        template.send(Fork(start, self._folder))
+        send_handle(template, their_pipe.fileno(), 0)
         send_handle(template, their_output, 0)
-        theirs.close()
+        their_pipe.close()
         os.close(their_output)
 
-    def read(self, stream: Any) -> list[Message]:
-        """Takes what is waiting on one of `streams`, and returns the events that are for the driver."""
+    def on_forked(self, pid: int, gpus: list[str]) -> None:
+        """Begins to watch the trial's process, and these GPUs."""
+        self._pid = pid
+        self._meter = Meter(pid, gpus)
+
+    def read(self, stream: Any) -> AttemptEvent | Waiting | None:
+        """Takes what is waiting on one of `streams`. Returns an event that the slot has to act on, if there is one."""
         try:
-            if stream is not self._talk:
-                if not (data := os.read(stream, 1 << 16)):
-                    raise EOFError
-                self._log.add(data)
-                return []
-            message = self._talk.recv()
+            if stream is not self._pipe:
+                self._read_output()
+                return None
+            event: TrialEvent = self._pipe.recv()
         except (EOFError, OSError):
             self.streams.remove(stream)
-            return []
-        if message["type"] == "loaded":
-            self._deadline = time.monotonic() + self._timeout
-        elif message["type"] == "hints":
-            self.hints = message["hints"]
-        elif message["type"] == "ended":
-            self._settle(self._with_usage(message), _EXIT_SECONDS)
-        else:
-            return [(self._with_usage(message) if "usage" in message else message) | self.key]
-        return []
+            return None
+        match event:
+            case Loaded():
+                self._deadline = time.monotonic() + self._timeout
+            case Learnt():
+                self.hints = event.hints
+            case Ended():
+                self._end(event.outcome, _EXIT_SECONDS, self._usage() | event.usage)
+            case Reported():
+                return replace(event, usage=self._usage() | event.usage)
+            case Decided() | Warned() | Waiting():
+                return event
+            case _:
+                assert_never(event)
+        return None
 
-    def _with_usage(self, message: Message) -> Message:
-        return message | {"usage": (self.meter.take() if self.meter else {}) | message.get("usage", {})}
+    def _read_output(self) -> None:
+        data = os.read(self._output, _READ_BYTES)
+        if not data:
+            raise EOFError
+        self._log.add(data)
 
-    def relay(self, order: Message) -> None:
+    def _usage(self) -> Metrics:
+        return self._meter.take() if self._meter else {}
+
+    def relay(self, order: TrialOrder) -> None:
+        """Passes an order to the trial's process, and sees to it that one to end is obeyed."""
         with suppress(OSError):  # it has just ended
-            self._talk.send(order)
-        if order["type"] == "halt" and not self._halted:
-            self._halted, self._kill_at = True, min(self._kill_at, time.monotonic() + _HALT_SECONDS)
-            self._template.send(("signal", HALT))
-        elif order["type"] == "disband":
-            self._settle({"state": "disbanded"}, order["seconds"])
+            self._pipe.send(order)
+        if isinstance(order, Halt) and not self._is_halted:
+            self._is_halted = True
+            self._kill_in(_HALT_SECONDS)
+            self._template.send(Signal(HALT))
+        elif isinstance(order, Dismiss):
+            self._end(Dismissed(), order.seconds)
 
-    def _settle(self, result: Message, kill_in: float) -> None:
-        self._result = self._result or result | {"at": time.time()}
-        self._kill_at = min(self._kill_at, time.monotonic() + kill_in)
+    def _end(self, outcome: Outcome, seconds: float, usage: Metrics | None = None) -> None:
+        """The first outcome stands. The process is killed unless it exits within `seconds`."""
+        if self._ended is None:
+            self._ended = Ended(outcome, usage or {}, time.time())
+        self._kill_in(seconds)
+
+    def _kill_in(self, seconds: float) -> None:
+        self._kill_at = min(self._kill_at, time.monotonic() + seconds)
+
+    def _tell_log(self, text: str) -> None:
+        self._log.add(f"\nsparkml: {text}\n".encode())
 
     def watch(self) -> None:
+        """Enforces the limits on time and memory, and saves the log now and then. The slot calls it every turn."""
         now = time.monotonic()
-        if self._result is None and now > self._deadline:
+        if self._ended is None and now > self._deadline:
             error = f"It ran past trial_timeout ({self._timeout:g} s). Its log shows where it was."
-            self._log.add(f"\nsparkml: {error}\n".encode())
-            self._template.send(("signal", DUMP_STACK))
-            self._settle({"state": "timed_out", "error": error}, 0.2)
-        if self._result is None and self.pid and now > self._watch_at:
+            self._tell_log(error)
+            self._template.send(Signal(DUMP_STACK))
+            self._end(Failed(Cause.TIMEOUT, error), _STACK_SECONDS)
+        if self._ended is None and self._pid and now > self._watch_at:
             self._watch_at = now + _WATCH_SECONDS
-            if complaint := self._dog.complaint(self.pid):
-                self._log.add(f"\nsparkml: {complaint}\n".encode())
-                self._settle({"state": "failed", "error": complaint, "cause": "memory"}, -1)
-        if self.meter:
-            self.meter.sample()
+            if complaint := self._dog.complaint(self._pid):
+                self._tell_log(complaint)
+                self._end(Failed(Cause.OUT_OF_MEMORY, complaint), -math.inf)
+        if self._meter:
+            self._meter.sample()
         if now > self._kill_at:
             self._kill_at = math.inf
-            self._template.send(("signal", signal.SIGKILL))
+            self._template.send(Signal(signal.SIGKILL))
         if now > self._save_at:
-            self._save_every = min(30.0, self._save_every * 1.2)
+            self._save_every = min(_LONGEST_SAVE_SECONDS, self._save_every * 1.2)
             self._save_at = now + self._save_every
-            self.save_log()
+            self._save_log()
 
-    def save_log(self) -> None:
+    def _save_log(self) -> None:
         with suppress(OSError):  # a log is not worth a trial
             self._log.save()
 
-    def finish(self, code: int) -> list[Message]:
-        """The last events, once the trial's whole process tree is gone."""
-        events = []
-        while self.streams and (waiting := wait(self.streams, 0)):
-            for stream in waiting:
-                events += self.read(stream)
-        if self._result is None:
-            error = processes.describe_exit(code)
-            if self._halted:
-                self._result = {"state": "stopped"}
-            elif code == -signal.SIGKILL and watchdog.kernel_kills() > self._kernel_kills:
-                error = "Out of memory: the kernel killed it with SIGKILL. Lower batch_size or parallel."
-            self._result = self._result or {"state": "failed", "error": error, "cause": error}
-            self._log.add(f"\nsparkml: {error}\n".encode())
+    def finish(self, code: int) -> list[AttemptEvent]:
+        """The last events, once the trial's whole process tree is gone with this exit code."""
+        events: list[AttemptEvent] = []
+        while self.streams and (readable := wait(self.streams, 0)):
+            for stream in readable:
+                event = self.read(stream)
+                if event is not None and not isinstance(event, Waiting):
+                    events.append(event)
+        events.append(self._ended or Ended(self._outcome_of_exit(code), at=time.time()))
         self.close()
-        return [*events, {"at": time.time(), **self._result, "type": "ended", **self.key}]
+        return events
+
+    def _outcome_of_exit(self, code: int) -> Outcome:
+        """For a process that ended without a word."""
+        cause, error = Cause.ERROR, processes.describe_exit(code)
+        if not self._is_halted and code == -signal.SIGKILL and watchdog.kernel_kills() > self._kernel_kills:
+            cause = Cause.OUT_OF_MEMORY
+            error = "Out of memory: the kernel killed it with SIGKILL. Lower batch_size or parallel."
+        self._tell_log(error)
+        if self._is_halted:
+            return Finished("stopped")
+        return Failed(cause, error, signature=f"exit {code}", may_be_knock_on=code == -signal.SIGABRT)
 
     def close(self) -> None:
-        self.save_log()
-        self._talk.close()
+        """Saves the log, and frees the pipes and the local folder."""
+        self._save_log()
+        self._pipe.close()
         os.close(self._output)
         shutil.rmtree(self._folder, ignore_errors=True)

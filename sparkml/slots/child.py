@@ -35,7 +35,9 @@ def run_in_child(function: Callable[[], str], environment: dict[str, str], what:
         if (folder / "error").exists():
             raise SparkMLError((folder / "error").read_text())
         said = (folder / "output").read_text(errors="replace").strip().splitlines()[-8:]
-        raise SparkMLError(" ".join([f"{what} failed.", *([processes.describe_exit(status)] * (status < 0)), *said]))
+        if status < 0:
+            said.insert(0, processes.describe_exit(status))
+        raise SparkMLError(" ".join([f"{what} failed.", *said]))
 
 
 def main(scratch: str) -> NoReturn:

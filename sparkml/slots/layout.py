@@ -14,14 +14,27 @@ from sparkml.spark.session import Session
 
 @dataclass(frozen=True)
 class Layout:
-    slots: int  # to start with
-    grows: bool  # whether to ask for more once these have all come up
+    """How many slots to ask Spark for, and what each holds.
+
+    Attributes:
+        slots: How many to start with.
+        grows: Whether to ask for more once these have all come up.
+        cores: The cores of each.
+        gpus: The GPUs of each, or its share of one.
+        memory_share: Its share of its machine's memory, or 0 to go by its share of the cores.
+        dealt: The GPUs of each slot, by its index, where sparkml hands them out and Spark does not.
+        memory: Its memory in bytes, where the cluster enforces a limit.
+        workers: How many slots one trial takes.
+    """
+
+    slots: int
+    grows: bool
     cores: int
     gpus: float
-    memory_share: float  # of the memory of the slot's machine, or 0 to go by its share of the cores
-    dealt: list[list[str]] | None = None  # each slot's cards, where sparkml hands them out and not Spark
-    memory: int = 0  # in bytes, where the cluster enforces a limit
-    workers: int = 1  # the slots of one trial
+    memory_share: float
+    dealt: list[list[str]] | None = None
+    memory: int = 0
+    workers: int = 1
 
     def describe(self) -> str:
         count = (
@@ -29,7 +42,7 @@ class Layout:
             if self.grows
             else f"{plural(self.slots // self.workers, 'trial')} at once"
         )
-        device = f" and {self.gpus:g} GPU{'s' * (self.gpus > 1)}" if self.gpus else ""
+        device = f" and {self.gpus:g} {'GPUs' if self.gpus > 1 else 'GPU'}" if self.gpus else ""
         workers = f"{self.workers} workers of " if self.workers > 1 else ""
         return f"{count}, each on {workers}{plural(self.cores, 'core')}{device}."
 
@@ -60,7 +73,8 @@ def _local(session: Session, parallel: int | None, gpus: float | None, trials: i
     tasks = session.tasks_at_once()
     slots = min(tasks, len(dealt)) if dealt else tasks
     way_out = "lower gpus to pack more on a card" if slots < tasks else f"change the master from {session.master}"
-    if not (room := slots // workers):
+    room = slots // workers
+    if not room:
         raise _too_many_workers(workers, slots, way_out)
     if parallel and parallel > room:
         log.warning(f"parallel={parallel} was asked for, but there is room for {room} at once. For more, {way_out}.")
@@ -83,7 +97,8 @@ def _cluster(session: Session, parallel: int | None, gpus: float | None, trials:
         raise SparkMLError(
             f"On Spark 3, trials get the GPUs of every task. Set spark.task.resource.gpu.amount={gpus:g}."
         )
-    if (most := checks.most_slots(session, gpus)) and most[0] < workers:
+    most = checks.most_slots(session, gpus)
+    if most and most[0] < workers:
         raise _too_many_workers(workers, most[0], f"raise {most[1]}")
     slots = min(trials, parallel or max(1, session.tasks_at_once() // workers)) * workers
     memory = checks.memory_per_slot(session, gpus)

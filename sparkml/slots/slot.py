@@ -14,6 +14,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from multiprocessing import Pipe
 from multiprocessing.connection import Connection, wait
+from typing import assert_never
 
 import psutil
 
@@ -23,32 +24,58 @@ from sparkml.slots.allotment import allot
 from sparkml.slots.attempt import Attempt
 from sparkml.slots.layout import Layout
 from sparkml.slots.lease import LeaseWatch
-from sparkml.slots.mailbox import Inbox, Message, Outbox, Pace, events_folder, orders_folder
-from sparkml.slots.usage import Meter
+from sparkml.slots.mailbox import Polling, slot_end
+from sparkml.slots.messages import (
+    Exited,
+    Forked,
+    Hello,
+    Leave,
+    Place,
+    Ready,
+    Relay,
+    Reported,
+    Start,
+    TemplateEvent,
+    Waiting,
+    Warm,
+    Warmed,
+)
 from sparkml.slots.watchdog import Watchdog
 from sparkml.storage import Location
 
 UNSHARED = "unshared"  # a slot's outcome where it cannot see the driver's lease
+_LONGEST_LISTEN_SECONDS = 0.1
 
 
 @dataclass(frozen=True)
 class SlotSpec:
+    """What every slot of a search is given.
+
+    Attributes:
+        search: The search's folder.
+        mailbox: The folder for this call's orders and events.
+        lease: The file by which the driver shows that it lives.
+        layout: The cores, memory and GPUs of each slot.
+        program: A pickled `template.Program`.
+        trial_memory: The most bytes that a trial may use, if the user set a limit.
+    """
+
     search: Location
     mailbox: Location
     lease: Location
     layout: Layout
-    program: bytes  # a pickled `template.Program`
+    program: bytes
     trial_memory: int | None
 
 
-def run_slot(spec: SlotSpec, job: int, seat: int) -> str:
-    """`job` numbers the Spark job, and `seat` picks the slot's cards where sparkml deals them."""
+def run_slot(spec: SlotSpec, job: int, index: int) -> str:
+    """The body of a slot's Spark task. `job` numbers its Spark job, and `index` is its place in the layout."""
     if not spec.lease.exists():
         return UNSHARED
-    addresses, memory, environment = allot(spec.layout, seat, spec.trial_memory)
-    place = {"host": socket.gethostname(), "slot": seat, "cores": spec.layout.cores, "gpus": addresses}
-    with _template(spec.program, environment) as (connection, scratch):
-        _Slot(spec, job, place, connection, scratch, Watchdog(memory, spec.trial_memory)).serve()
+    allotment = allot(spec.layout, index, spec.trial_memory)
+    hello = Hello(job, Place(socket.gethostname(), index, spec.layout.cores, tuple(allotment.gpus)))
+    with _template(spec.program, allotment.environment) as (connection, scratch):
+        _Slot(spec, hello, connection, scratch, Watchdog(allotment.memory, spec.trial_memory)).serve()
     return ""
 
 
@@ -88,90 +115,114 @@ def _template(program: bytes, environment: dict[str, str]) -> Iterator[tuple[Con
 
 
 class _Slot:
-    def __init__(
-        self, spec: SlotSpec, job: int, place: Message, connection: Connection, scratch: str, dog: Watchdog
-    ) -> None:
+    def __init__(self, spec: SlotSpec, hello: Hello, connection: Connection, scratch: str, dog: Watchdog) -> None:
+        self._spec = spec
+        self._template = connection
+        self._scratch = scratch
+        self._dog = dog
+        self._gpus = list(hello.place.gpus)
         # Each attempt of the Spark task has a name of its own, so a retry never reads another's orders.
-        name = f"{job}-{uuid.uuid4().hex[:8]}"
-        self._spec, self._template, self._scratch, self._dog = spec, connection, scratch, dog
-        self._events = Outbox(events_folder(spec.mailbox), name)
-        self._orders = Inbox(orders_folder(spec.mailbox, name))
-        self._pace = Pace(spec.mailbox)
+        self._events, self._orders = slot_end(spec.mailbox, f"{hello.job}-{uuid.uuid4().hex[:8]}")
+        self._events.pending.append(hello)
+        self._polling = Polling(spec.mailbox)
+        self._poll_at = 0.0
         self._attempt: Attempt | None = None
-        self._cards, self._port = place["gpus"], socket.socket()
-        self._events.pending.append({"type": "hello", "job": job, "place": place})
+        self._port = socket.socket()
 
     def serve(self) -> None:
-        lease = LeaseWatch(self._spec.lease)
-        beat_at = poll_at = sent_at = 0.0
+        """Returns when the slot is told to leave, or its driver is gone."""
+        lease, heartbeat = LeaseWatch(self._spec.lease), self._polling.heartbeat
+        beat_at = sent_at = 0.0
         try:
             while True:
                 now = time.monotonic()
-                if now >= beat_at and not lease.holds():
-                    return
-                if any(event["type"] in ("ready", "asking") or event.get("waits") for event in self._events.pending):
-                    self._pace.stir()
-                    poll_at = min(poll_at, now + self._pace.pause())
-                self._events.pending = [event for event in self._events.pending if event["type"] != "asking"]
-                if self._events.pending or (now >= beat_at and now - sent_at > self._pace.heartbeat / 2):
+                is_beat_due = now >= beat_at
+                if is_beat_due:
+                    if not lease.holds():
+                        return
+                    beat_at = now + heartbeat
+                if self._events.pending or (is_beat_due and now - sent_at > heartbeat / 2):
                     self._events.flush()
                     sent_at = now
-                if now >= beat_at:
-                    beat_at = now + self._pace.heartbeat
-                if now >= poll_at:
-                    if not self._obey():
+                if now >= self._poll_at:
+                    if not self._obey_orders():
                         return
-                    poll_at = now + self._pace.pause()
-                self._listen(min(0.1, max(0.0, poll_at - time.monotonic())))
+                    self._poll_at = now + self._polling.pause()
+                self._listen(min(_LONGEST_LISTEN_SECONDS, max(0.0, self._poll_at - time.monotonic())))
         finally:
             self._port.close()
             if self._attempt:
                 self._attempt.close()
 
-    def _obey(self) -> bool:
-        """False if the slot is to leave."""
+    def _expect_order(self) -> None:
+        self._polling.speed_up()
+        self._poll_at = min(self._poll_at, time.monotonic() + self._polling.pause())
+
+    def _obey_orders(self) -> bool:
+        """Returns False if the slot is to leave."""
         for _, orders in self._orders.take():
-            self._pace.calm()
+            self._polling.slow_down()
             for order in orders:
-                if order["type"] == "leave":
-                    return False
-                if order["type"] == "start":
-                    self._port.close()
-                    self._attempt = Attempt(order, self._template, self._scratch, self._spec.search, self._dog)
-                elif self._attempt and self._attempt.key.items() <= order.items():
-                    self._attempt.relay(order)
+                match order:
+                    case Leave():
+                        return False
+                    case Start():
+                        self._port.close()
+                        self._attempt = Attempt(order, self._template, self._scratch, self._spec.search, self._dog)
+                    case Relay():
+                        attempt = self._attempt
+                        if attempt and (attempt.start.trial, attempt.start.attempt) == (order.trial, order.attempt):
+                            attempt.relay(order.order)
+                    case _:
+                        assert_never(order)
         with suppress(OSError):
             self._orders.clear()
         return True
 
     def _listen(self, seconds: float) -> None:
+        """Waits for the trial's process and for the template, and acts on what they say."""
         attempt = self._attempt
         readable = wait([self._template, *(attempt.streams if attempt else [])], seconds)
         if attempt:
             for stream in readable:
-                if stream is not self._template:
-                    self._events.pending += attempt.read(stream)
+                event = None if stream is self._template else attempt.read(stream)
+                if isinstance(event, Waiting) or (isinstance(event, Reported) and event.waits):
+                    self._expect_order()
+                if event is not None and not isinstance(event, Waiting):
+                    self._events.pending.append(event)
             attempt.watch()
-        if self._template not in readable:
-            return
-        kind, *details = self._template.recv()
-        if attempt and kind == "forked":
-            attempt.pid, attempt.meter = details[0], Meter(details[0], self._cards)
-        elif attempt and kind == "exited":
-            self._attempt = None
-            self._events.pending += attempt.finish(details[0])
-            if attempt.hints:
-                self._template.send(("warm", attempt.hints))
-            else:
-                kind = "ready"
-        if kind == "ready":
-            self._events.pending.append({"type": "ready", "address": self._reserve_address()})
+        if self._template in readable:
+            self._hear_template(self._template.recv())
+
+    def _hear_template(self, event: TemplateEvent) -> None:
+        attempt = self._attempt
+        match event:
+            case Warmed():
+                self._become_ready()
+            case Forked():
+                assert attempt
+                attempt.on_forked(event.pid, self._gpus)
+            case Exited():
+                assert attempt
+                self._attempt = None
+                self._events.pending += attempt.finish(event.code)
+                if attempt.hints:
+                    self._template.send(Warm(attempt.hints))
+                else:
+                    self._become_ready()
+            case _:
+                assert_never(event)
+
+    def _become_ready(self) -> None:
+        self._events.pending.append(Ready(self._reserve_address()))
+        self._expect_order()
 
     def _reserve_address(self) -> str | None:
         """Where the other workers of its next trial will find this one. The port is held until that starts."""
         if self._spec.layout.workers == 1:
             return None
         named = os.environ.get("SPARK_LOCAL_IP") or os.environ.get("SPARK_EXECUTOR_POD_IP") or socket.gethostname()
-        host, self._port = socket.gethostbyname(named), socket.socket()
+        host = socket.gethostbyname(named)
+        self._port = socket.socket()
         self._port.bind((host, 0))
         return f"{host}:{self._port.getsockname()[1]}"

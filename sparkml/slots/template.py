@@ -6,7 +6,6 @@ the pipe closes, for whatever reason, it kills all its descendants.
 
 from __future__ import annotations
 
-import atexit
 import faulthandler
 import gc
 import os
@@ -20,9 +19,11 @@ from contextlib import suppress
 from multiprocessing.connection import Connection, wait
 from multiprocessing.reduction import recv_handle
 from pathlib import Path
-from typing import Any, NoReturn, Protocol
+from typing import Any, NoReturn, Protocol, assert_never
 
+from sparkml.compat import python
 from sparkml.slots import processes
+from sparkml.slots.messages import Exited, Fork, Forked, Signal, Start, TemplateOrder, Warm, Warmed
 
 DUMP_STACK, HALT = signal.SIGUSR1, signal.SIGUSR2
 
@@ -33,8 +34,8 @@ class Program(Protocol):
     def warm(self, hints: Any) -> None:
         """In the template: imports only. `hints` is None at first, and later what a trial has sent back."""
 
-    def run(self, order: dict[str, Any], slot: Connection, folder: Path) -> None:
-        """In the trial's process. It talks to its slot in dicts, and ends with one of type `ended`."""
+    def run(self, start: Start, slot: Connection, folder: Path) -> None:
+        """In the trial's process. It sends its slot `TrialEvent`s, the last of which is `Ended`."""
 
 
 def _can_fork() -> bool:
@@ -42,16 +43,16 @@ def _can_fork() -> bool:
     return sys.platform == "linux" and os.environ.get("SPARKML_FORK") != "0"
 
 
-def _become_trial(program: Program, order: dict[str, Any], folder: str, talk: int) -> NoReturn:
+def _become_trial(program: Program, order: Fork, talk: int) -> NoReturn:
     status = 1
     try:
-        atexit._clear()  # the template's own
+        python.forget_exit_handlers()  # they are the template's
         faulthandler.enable()
         faulthandler.register(DUMP_STACK)
         with Connection(talk) as slot:
-            program.run(order, slot, Path(folder))
+            program.run(order.start, slot, Path(order.folder))
         status = 0
-        atexit._run_exitfuncs()
+        python.run_exit_handlers()
     except BaseException:
         traceback.print_exc()
     finally:
@@ -75,13 +76,18 @@ class _Template:
     def serve(self) -> None:
         self._warm(None)
         while True:
-            kind, *details = self._slot.recv()
-            if kind == "warm":
-                self._warm(*details)
-            elif kind == "run":
-                child = self._spawn(*details, talk=recv_handle(self._slot), output=recv_handle(self._slot))
-                self._slot.send(("forked", child))
-                self._slot.send(("exited", self._outlive(child)))
+            order: TemplateOrder = self._slot.recv()
+            match order:
+                case Warm():
+                    self._warm(order.hints)
+                case Fork():
+                    child = self._spawn(order, talk=recv_handle(self._slot), output=recv_handle(self._slot))
+                    self._slot.send(Forked(child))
+                    self._slot.send(Exited(self._outlive(child)))
+                case Signal():
+                    pass  # it was for a trial that has ended meanwhile
+                case _:
+                    assert_never(order)
 
     def _warm(self, hints: Any) -> None:
         if _can_fork():
@@ -91,9 +97,9 @@ class _Template:
             gc.freeze()
             processes.collect_garbage_rarely()
             gc.enable()
-        self._slot.send(("ready",))
+        self._slot.send(Warmed())
 
-    def _spawn(self, order: dict[str, Any], folder: str, *, talk: int, output: int) -> int:
+    def _spawn(self, order: Fork, *, talk: int, output: int) -> int:
         sys.stdout.flush()
         sys.stderr.flush()
         if child := os.fork():
@@ -113,9 +119,9 @@ class _Template:
             os.close(output)
             os.set_inheritable(talk, not _can_fork())
             if _can_fork():
-                _become_trial(self._program, order, folder, talk)
+                _become_trial(self._program, order, talk)
             handover = Path(self._scratch, "handover")
-            handover.write_bytes(pickle.dumps((self._stored, order, folder, talk)))
+            handover.write_bytes(pickle.dumps((self._stored, order, talk)))
             os.execv(sys.executable, processes.python_command(__name__, "fresh", str(handover)))
         finally:
             os._exit(1)
@@ -131,9 +137,9 @@ class _Template:
                 if self._woken in readable:
                     self._woken.recv(4096)
                 if self._slot in readable:
-                    kind, *details = self._slot.recv()
-                    if kind == "signal":
-                        os.kill(child, *details)
+                    order = self._slot.recv()
+                    if isinstance(order, Signal):
+                        os.kill(child, order.number)
         with suppress(ProcessLookupError, PermissionError):
             os.killpg(child, signal.SIGKILL)  # all that can be done where there are no subreapers
         with suppress(ChildProcessError):
@@ -143,12 +149,13 @@ class _Template:
 
 
 def main(role: str, where: str, descriptor: str = "") -> NoReturn:
+    """Runs as a slot's template, or with the role `fresh` as a trial on a system where forking is not safe."""
     if role == "fresh":
-        stored, order, folder, talk = pickle.loads(Path(where).read_bytes())
+        stored, order, talk = pickle.loads(Path(where).read_bytes())
         os.set_inheritable(talk, False)
         program = pickle.loads(stored)
         program.warm(None)
-        _become_trial(program, order, folder, talk)
+        _become_trial(program, order, talk)
     processes.adopt_orphans()
     try:
         _Template(Connection(int(descriptor)), where).serve()

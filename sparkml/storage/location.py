@@ -10,7 +10,6 @@ import re
 import shutil
 import stat
 import tempfile
-import time
 import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
@@ -18,13 +17,12 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import cache, wraps
 from pathlib import Path
-from typing import IO, Any, NamedTuple, Self, TypeVar, Union, cast
+from typing import IO, Any, NamedTuple, Self, TypeVar, cast
 from urllib.parse import unquote
 
 from sparkml.errors import SparkMLError, UsageError
 from sparkml.redaction import without_secrets
 
-PathLike = Union[str, os.PathLike[str], "Location"]  # users never make a Location
 _SCHEMES = {"s3": "s3", "s3a": "s3", "gs": "gs", "hdfs": "hdfs"}
 _BLOCK = 2**16
 
@@ -74,7 +72,7 @@ class Location(ABC):
     def open(self) -> IO[bytes]: ...
 
     @abstractmethod
-    def _create(self) -> IO[bytes]: ...
+    def create(self) -> IO[bytes]: ...
 
     @abstractmethod
     def move_to(self, target: Location) -> None:
@@ -130,7 +128,7 @@ class Location(ABC):
             return
         draft = self.parent / f".{uuid.uuid4().hex[:12]}.part"
         try:
-            with draft._create() as file:
+            with draft.create() as file:
                 yield file
                 if durable and isinstance(self, Local):
                     file.flush()
@@ -142,7 +140,7 @@ class Location(ABC):
             raise
 
     def write(self, data: bytes, *, durable: bool = False) -> None:
-        with self._create() if self._writes_whole else self.writer(durable=durable) as file:
+        with self.create() if self._writes_whole else self.writer(durable=durable) as file:
             file.write(data)
 
     def write_json(self, value: Any, *, durable: bool = False, indent: int | None = None) -> None:
@@ -150,19 +148,19 @@ class Location(ABC):
 
     def copy_to(self, target: Location) -> None:
         """Copies a file or a whole folder, between any two file systems."""
-        self._copy(target, self.stat())
+        self.copy_entry(target, self.stat())
 
-    def _copy(self, target: Location, entry: Entry | None) -> None:
+    def copy_entry(self, target: Location, entry: Entry | None) -> None:
         if entry and entry.is_folder:
             for each in self.entries():
-                (self / each.name)._copy(target / each.name, each)
+                (self / each.name).copy_entry(target / each.name, each)
         elif isinstance(self, Local) and isinstance(target, Local):
             self._copy_file(target)
         else:
             _patiently(Location._copy_file)(self, target)
 
     def _copy_file(self, target: Location) -> None:
-        with self._open() as source, target._create() as copy:
+        with self._open() as source, target.create() as copy:
             shutil.copyfileobj(source, copy, 1 << 20)
 
     def _open(self) -> IO[bytes]:
@@ -188,6 +186,9 @@ def _open_regular_file(path: str, flags: int) -> int:
             return descriptor
         os.close(descriptor)
     raise NotAFile(errno.EINVAL, "It is a pipe, a socket or a device, and not a file", path)
+
+
+PathLike = str | os.PathLike[str] | Location  # users never make a Location
 
 
 @dataclass(frozen=True)
@@ -242,7 +243,7 @@ class Local(Location):
         finally:
             os.close(descriptor)
 
-    def _create(self) -> IO[bytes]:
+    def create(self) -> IO[bytes]:
         try:
             return open(self.path, "wb", _BLOCK)
         except FileNotFoundError:
@@ -296,22 +297,40 @@ _LASTING = re.compile(
 )
 
 
+def _pause_after(tries: Any) -> float:
+    """tenacity's own random pauses would draw from the generator that a trial's seed has set."""
+    return _PAUSES[min(tries.attempt_number, len(_PAUSES)) - 1] * random.SystemRandom().uniform(0.7, 1.3)
+
+
+def _is_local_kind(error: OSError) -> bool:
+    """Whether an error means on a remote store what it means on a disk, so that callers can handle it as it is."""
+    is_plain = error.errno in (errno.ENOENT, errno.EACCES, errno.ENOSPC)
+    return is_plain or isinstance(error, FileNotFoundError | StorageError)
+
+
+def _may_pass(error: BaseException) -> bool:
+    return isinstance(error, OSError) and not _is_local_kind(error) and not _LASTING.search(str(error))
+
+
 def _patiently(method: _Method) -> _Method:
     """Tries for half a minute, unless waiting cannot help. Only for what may safely be done twice."""
 
     @wraps(method)
     def patient(*arguments: Any, **options: Any) -> Any:
-        for pause in (*_PAUSES, None):
-            try:
-                return method(*arguments, **options)
-            except OSError as error:
-                if error.errno in (errno.ENOENT, errno.EACCES, errno.ENOSPC) or isinstance(error, FileNotFoundError):
-                    raise
-                if isinstance(error, StorageError):
-                    raise
-                if pause is None or _LASTING.search(str(error)):
-                    raise StorageError(without_secrets(f"{arguments[0]}: {error}")) from None
-                time.sleep(pause * random.SystemRandom().uniform(0.7, 1.3))
+        import tenacity  # it takes longer to import than all that a trial on local storage needs
+
+        retrying = tenacity.Retrying(
+            retry=tenacity.retry_if_exception(_may_pass),
+            wait=_pause_after,
+            stop=tenacity.stop_after_attempt(len(_PAUSES) + 1),
+            reraise=True,
+        )
+        try:
+            return retrying(method, *arguments, **options)
+        except OSError as error:
+            if _is_local_kind(error):
+                raise
+            raise StorageError(without_secrets(f"{arguments[0]}: {error}")) from None
 
     return cast(_Method, patient)
 
@@ -334,7 +353,7 @@ class Remote(Location):
         return self.scheme in ("s3", "gs")
 
     @property
-    def _key(self) -> str:
+    def key(self) -> str:
         return (self._host + self.path).rstrip("/") if self._writes_whole else self.path
 
     @property
@@ -350,33 +369,33 @@ class Remote(Location):
 
     @_patiently
     def stat(self) -> Entry | None:
-        info = self._fs.get_file_info(self._key)
+        info = self._fs.get_file_info(self.key)
         return None if info.type.name == "NotFound" else self._entry(info)
 
     @_patiently
     def entries(self) -> list[Entry]:
         from pyarrow import fs
 
-        return [self._entry(info) for info in self._fs.get_file_info(fs.FileSelector(self._key, allow_not_found=True))]
+        return [self._entry(info) for info in self._fs.get_file_info(fs.FileSelector(self.key, allow_not_found=True))]
 
     def open(self) -> IO[bytes]:
         return _patiently(Remote._open)(self)
 
     def _open(self) -> IO[bytes]:
-        return self._fs.open_input_file(self._key)
+        return self._fs.open_input_file(self.key)
 
-    def _create(self) -> IO[bytes]:
+    def create(self) -> IO[bytes]:
         if not self._writes_whole:
-            self._fs.create_dir(self.parent._key)
-        return self._fs.open_output_stream(self._key, compression=None)
+            self._fs.create_dir(self.parent.key)
+        return self._fs.open_output_stream(self.key, compression=None)
 
     @_patiently
     def move_to(self, target: Location) -> None:
         assert isinstance(target, Remote)
         if not self._writes_whole and target.parent != self.parent:
-            self._fs.create_dir(target.parent._key)
+            self._fs.create_dir(target.parent.key)
         try:
-            self._fs.move(self._key, target._key)
+            self._fs.move(self.key, target.key)
         except FileNotFoundError:
             if not target.exists():  # else an earlier try did it, and only its answer was lost
                 raise
@@ -384,7 +403,7 @@ class Remote(Location):
     @_patiently
     def delete_file(self) -> None:
         with suppress(FileNotFoundError):
-            self._fs.delete_file(self._key)
+            self._fs.delete_file(self.key)
 
     def delete(self) -> None:
         if entry := self.stat():
@@ -397,7 +416,7 @@ class Remote(Location):
     @_patiently
     def _delete_folder(self) -> None:
         with suppress(FileNotFoundError):
-            self._fs.delete_dir(self._key)
+            self._fs.delete_dir(self.key)
 
 
 def locate(path: PathLike) -> Location:

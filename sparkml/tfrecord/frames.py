@@ -10,12 +10,13 @@ from collections.abc import Iterable, Iterator
 from contextlib import nullcontext, suppress
 from functools import partial
 from itertools import chain
-from typing import Any
+from typing import Any, Literal
 
 import pyarrow as pa
 
 from sparkml.errors import SparkMLError, UsageError
 from sparkml.spark.session import Session
+from sparkml.spark.types import DataFrame, SparkSession
 from sparkml.storage import Location, PathLike, locate
 from sparkml.storage.causes import stopping_plainly
 from sparkml.tfrecord import parts
@@ -38,11 +39,10 @@ def _find(path: Location) -> list[Location]:
     for each in sorted(folder.entries()):
         is_hidden = each.name.startswith((".", "_")) or each.name in unpublished
         if not is_hidden and fnmatch.fnmatchcase(each.name, pattern):
-            files += (
-                _find(folder / each.name)
-                if each.is_folder
-                else [folder / each.name] * (not each.name.endswith(_NOT_RECORDS))
-            )
+            if each.is_folder:
+                files += _find(folder / each.name)
+            elif not each.name.endswith(_NOT_RECORDS):
+                files.append(folder / each.name)
     return files
 
 
@@ -68,11 +68,24 @@ def _merge(shapes: dict[str, list[Any]], name: str, kind: str | None, depth: int
     known[:] = known[0] or kind, max(known[1], depth)
 
 
-def read(spark: Any, path: PathLike) -> Any:
-    """A DataFrame of the Examples or SequenceExamples in a file, in a folder, or matching a name like `train-*`.
+def read(spark: SparkSession, path: PathLike) -> DataFrame:
+    """Reads TFRecord files of Examples or SequenceExamples into a DataFrame.
 
-    Every record is checked, and the schema comes from all of them. A feature that always has one value is a plain
-    column, any other is an array, and a feature list is an array of arrays. An absent feature is null.
+    Every record is checked, and the schema comes from all of them.
+
+    Args:
+        spark: The session that reads them.
+        path: A file, a folder, or a pattern such as `data/train-*`. Files may be compressed.
+
+    Returns:
+        A row for each record. A feature that always has one value is a plain column, any other is an array, and a
+        feature list is an array of arrays. An absent feature is null.
+
+    Raises:
+        SparkMLError: If there are no files, a record is damaged, or a feature has two types.
+
+    Example:
+        >>> sparkml.tfrecord.read(spark, "data/flowers/train-*").groupBy("label").count().show()
     """
     with stopping_plainly(locate(path), "Then read it again."):
         return _read(Session(spark), locate(path))
@@ -193,11 +206,25 @@ def _write_partition(folder: Location, compress: bool, batches: Iterable[pa.Reco
     return name.encode()
 
 
-def write(df: Any, path: PathLike, *, compression: str | None = None, overwrite: bool = False) -> None:
-    """Writes a DataFrame to `path/*.tfrecords`, a file for each partition, or with "gzip" to `*.tfrecords.gz`.
+def write(
+    df: DataFrame, path: PathLike, *, compression: Literal["gzip"] | None = None, overwrite: bool = False
+) -> None:
+    """Writes a DataFrame as TFRecord files, one for each partition.
 
     Rows become Examples, or SequenceExamples if a column is an array of arrays. A null is an absent feature. Floats
     are stored in 32 bits, which is all that the format has.
+
+    Args:
+        df: The rows to write. Its columns are text, bytes, numbers, or arrays of those.
+        path: The folder for the files, whose names end in `.tfrecords`.
+        compression: With "gzip" the files are compressed, and end in `.tfrecords.gz`.
+        overwrite: Replaces the files of an earlier `write`. Other files in the folder stay.
+
+    Raises:
+        SparkMLError: If a column fits no feature, or the folder has an earlier output and `overwrite` is False.
+
+    Example:
+        >>> sparkml.tfrecord.write(spark.range(100), "data/numbers")
     """
     if compression not in (None, "gzip"):
         raise UsageError(f'compression should be None or "gzip", but is {compression!r}.')

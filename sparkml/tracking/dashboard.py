@@ -11,7 +11,6 @@ import tempfile
 import time
 import webbrowser
 from contextlib import suppress
-from typing import Any
 from urllib.parse import quote, urlencode
 
 from sparkml.errors import SparkMLError
@@ -38,28 +37,32 @@ def _answers(port: int) -> bool:
         return probe.connect_ex((_HOST, port)) == 0
 
 
-def _page(state: SearchState | None, link: dict[str, Any]) -> str:
+def _page(state: SearchState | None, link: store.Link | None) -> str:
     """The search's runs alone, best first, once MLflow has them."""
     view = {"workflowType": "machine_learning"}  # or it opens on its pages for language models
     if not (state and link):
         return f"/#/experiments?{urlencode(view)}"
     view |= {
-        "searchFilter": f"tags.`{runs.SEARCH_TAG}` = '{link.get('tag', state.id)}'",
+        "searchFilter": f"tags.`{runs.SEARCH_TAG}` = '{link.tag or state.id}'",
         "orderByKey": f"metrics.`{runs.clean_key(f'best_{state.goal.metric}')}`",
-        "orderByAsc": str(state.goal.mode == "min").lower(),
+        "orderByAsc": str(state.goal.prefers_lower).lower(),
     }
-    return f"/#/experiments/{link['experiment_id']}/runs?{urlencode(view, quote_via=quote)}"
+    return f"/#/experiments/{link.experiment_id}/runs?{urlencode(view, quote_via=quote)}"
 
 
 def serve(search: str | None, tracking_uri: str | None, port: int | None, browser: bool) -> None:
     """Returns when the server ends, and stops the server when interrupted."""
     state = SearchState.read(locate(search)) if search else None
 
-    def link() -> dict[str, Any]:
-        return store.read_link(locate(search), state.id) if search and state else {}
+    def link() -> store.Link | None:
+        return store.read_link(locate(search), state.id) if search and state else None
 
-    logged_to = not tracking_uri and link().get("tracking_uri")
-    uri = logged_to or store.choose_uri(tracking_uri, state.settings["tracking_uri"] if state else None)
+    linked = None if tracking_uri else link()
+    uri = (
+        linked.tracking_uri
+        if linked
+        else store.choose_uri(tracking_uri, state.settings.tracking_uri if state else None)
+    )
 
     def announce(address: str) -> None:
         page = _page(state, link())  # a search that has just begun may have got there while the server started
@@ -72,7 +75,8 @@ def serve(search: str | None, tracking_uri: str | None, port: int | None, browse
         raise SparkMLError("No MLflow store is in use. Name one with --tracking-uri.")
     if uri.startswith(("http://", "https://")):
         return announce(without_secrets(uri).replace("***@", "").rstrip("/"))
-    if (database := store.sqlite_path(uri)) and not os.path.exists(database):
+    database = store.sqlite_path(uri)
+    if database and not os.path.exists(database):
         raise SparkMLError(f"There is no MLflow store at {database}. Name a search's folder, or pass --tracking-uri.")
     if port and _is_taken(port):
         raise SparkMLError(f"Port {port} is in use. Choose another with --port.")

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import msgspec
 from mlflow import MlflowClient
 from mlflow.entities import Dataset, DatasetInput, InputTag, Metric, Param, RunTag, ViewType
 from mlflow.exceptions import MlflowException
@@ -17,11 +18,13 @@ from mlflow.exceptions import MlflowException
 from sparkml.errors import SparkMLError
 from sparkml.redaction import without_secrets
 from sparkml.reports import search_page
-from sparkml.search.state import SearchState, TrialState, read_log
+from sparkml.search.records import DataSummary
+from sparkml.search.state import SearchState
+from sparkml.search.trial_state import TrialState
 from sparkml.storage import Location
 from sparkml.tracking import runs, store
 from sparkml.tracking.packaging import packaged
-from sparkml.tracking.runs import REVISION_TAG, SEARCH_TAG, TRIAL_TAG, TURN_TAG, Run
+from sparkml.tracking.runs import CALL_TAG, REVISION_TAG, SEARCH_TAG, TRIAL_TAG, Run
 
 DEFAULT_EXPERIMENT = "sparkml"
 _PARENT = "parent"
@@ -100,11 +103,11 @@ class Mirror:
         link = store.read_link(self._folder, self._state.id)
         has_link = (self._folder / store.LINK).exists()
         for run in (each for each in family if TRIAL_TAG not in each.data.tags):
-            tags, is_linked = run.data.tags, run.info.run_id == link.get("run_id")
+            tags, is_linked = run.data.tags, link is not None and run.info.run_id == link.run_id
             # A run of the first release names no folder. Without a link, nothing speaks against its being this one's.
             is_here = tags.get(_FOLDER_TAG, None if has_link and not link else str(self._folder)) == str(self._folder)
             # A copy on another machine may have added calls that this journal does not have.
-            is_in_step = tags[TURN_TAG] in self._state.turns if TURN_TAG in tags else not self._state.was_salvaged
+            is_in_step = tags[CALL_TAG] in self._state.call_ids if CALL_TAG in tags else not self._state.was_salvaged
             if not ((is_linked or is_here) and is_in_step):
                 continue
             if run.info.lifecycle_stage == "active":
@@ -115,9 +118,9 @@ class Mirror:
 
     def _find_experiment(self) -> str:
         link = store.read_link(self._folder, self._state.id)
-        name = self._state.settings["experiment"]
+        name = self._state.settings.experiment
         # A search stays with its parent run. Otherwise `mlflow.set_experiment` speaks through these variables.
-        known = link.get("experiment_id") if link.get("tracking_uri") == without_secrets(self._uri) else None
+        known = link.experiment_id if link and link.tracking_uri == without_secrets(self._uri) else None
         for experiment_id in filter(None, (known, None if name else os.environ.get("MLFLOW_EXPERIMENT_ID"))):
             try:
                 if self._client.get_experiment(experiment_id).lifecycle_stage == "active":
@@ -131,16 +134,20 @@ class Mirror:
         """`progress` is told how many trials are left."""
         state = self._state
         parent = runs.parent_run(state, abandoned)
-        identity = {_FOLDER_TAG: str(self._folder), **({TURN_TAG: state.turns[-1]} if state.turns else {})}
+        identity = {_FOLDER_TAG: str(self._folder), **({CALL_TAG: state.call_ids[-1]} if state.call_ids else {})}
         known = self._ensure(_PARENT, parent, identity)
         if not self._linked:
             for key, text in identity.items():
                 if known.tags.get(key) != text:
                     self._client.set_tag(known.id, key, text)
-            store.require_free_link(self._folder)
-            link = {"search": state.id, "run_id": known.id, "experiment_id": self._experiment}
-            link |= {"folder": str(self._folder), "tag": self._tag}
-            (self._folder / store.LINK).write_json({**link, "tracking_uri": without_secrets(self._uri)}, indent=1)
+            store.Link(
+                search=state.id,
+                run_id=known.id,
+                experiment_id=self._experiment,
+                folder=str(self._folder),
+                tag=self._tag,
+                tracking_uri=without_secrets(self._uri),
+            ).write(self._folder)
             self._linked = True
         behind = [
             trial for trial in state.everything if trial.attempts and self._settled.get(trial.number) != trial.revision
@@ -155,7 +162,7 @@ class Mirror:
         known = self._ensure(str(trial.number), run, {TRIAL_TAG: str(trial.number), "mlflow.parentRunId": parent_id})
 
         def log_files() -> None:
-            self._client.log_text(known.id, read_log(self._folder, trial), "trial.log")
+            self._client.log_text(known.id, trial.read_log(self._folder), "trial.log")
             if any(len(text) == runs.LONGEST_PARAM for text in run.params.values()):
                 self._client.log_dict(known.id, trial.params, "params.json")
 
@@ -184,7 +191,8 @@ class Mirror:
         while known.unread:
             history = client.get_metric_history(known.id, known.unread.pop())
             known.points.update(_point(metric.key, metric.step, metric.value) for metric in history)
-        if not known.has_input and (data := self._state.settings["data"]):
+        data = self._state.settings.data
+        if data and not known.has_input:
             client.log_inputs(known.id, [_dataset_input(data)])
             known.has_input = True
         if run.status != "RUNNING":
@@ -206,14 +214,14 @@ class Mirror:
         known.points.update(_point(*point[:3]) for point in points)
         known.params.update(run.params)
         known.tags |= tags
-        if run.status == "RUNNING" != known.status:
+        if run.status == "RUNNING" and known.status != "RUNNING":
             client.update_run(known.id, "RUNNING")
         elif run.status != "RUNNING":
             client.set_terminated(known.id, run.status, int(run.ended * 1000))
         known.status = run.status
 
     def _log_search(self, parent: _Known) -> None:
-        settings = dict(self._state.settings)
+        settings = msgspec.to_builtins(self._state.settings)
         code, source = settings.pop("code"), dict(settings.pop("source"))
         self._client.log_text(parent.id, search_page.report(self._folder, self._state).decode(), "report.html")
         for name, text in (("config.yaml", source.pop("config", "")), ("trainer.py", "\n\n".join(code.values()))):
@@ -224,10 +232,13 @@ class Mirror:
 
     def _log_best(self, parent: _Known) -> None:
         ranked = self._state.ranked()
-        if not ranked or parent.tags.get(_MODEL_TAG) == (version := f"{ranked[0].name} {ranked[0].revision}"):
+        if not ranked:
             return
         best = ranked[0]
-        stored = best.model or best.checkpoints.get(best.best_checkpoint_epoch() or 0)
+        version = f"{best.name} {best.revision}"
+        if parent.tags.get(_MODEL_TAG) == version:
+            return
+        stored = best.model or best.best_checkpoint
         summary = {"trial": best.number, "metric": self._state.goal.metric, "score": best.score, "params": best.params}
         self._client.log_dict(parent.id, summary, "best.json")
         if stored and (self._folder / stored).exists():
@@ -237,9 +248,9 @@ class Mirror:
         parent.tags[_MODEL_TAG] = version
 
 
-def _dataset_input(data: dict[str, Any]) -> DatasetInput:
-    name, source = data["path"].rpartition("/")[2], json.dumps({"uri": data["path"]})
-    profile = json.dumps({"num_rows": sum(data["counts"].values()), **data["counts"]})
-    kind = data["path"].partition("://")[0] if "://" in data["path"] else "local"
-    dataset = Dataset(name, data["fingerprint"][:8], kind, source, profile=profile)
+def _dataset_input(data: DataSummary) -> DatasetInput:
+    name, source = data.path.rpartition("/")[2], json.dumps({"uri": data.path})
+    profile = json.dumps({"num_rows": sum(data.counts.values()), **data.counts})
+    kind = data.path.partition("://")[0] if "://" in data.path else "local"
+    dataset = Dataset(name, data.fingerprint[:8], kind, source, profile=profile)
     return DatasetInput(dataset, [InputTag("mlflow.data.context", "training")])

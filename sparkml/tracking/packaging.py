@@ -13,20 +13,26 @@ from typing import Any
 
 import yaml
 
+from sparkml.card import Card
+from sparkml.errors import SparkMLError
+from sparkml.labels import LabelKind, label_kind
 from sparkml.storage import Local, Location
 
-CARD = "sparkml-model.json"
 LOADER = "sparkml.serving"
-_LIBRARIES = ("mlflow", "numpy", "pandas", "pillow", "simplejpeg", "cykooz-resizer", "cloudpickle")
+# What the loader imports, beside the model's own framework.
+LIBRARIES = (
+    *("mlflow", "numpy", "pandas", "pyarrow", "pillow", "simplejpeg", "cykooz-resizer"),
+    *("cloudpickle", "lazy-loader", "msgspec", "tenacity", "xxhash"),
+)
 
 
-def _signature(label_kind: str) -> Any:
+def _signature(kind: LabelKind) -> Any:
     from mlflow.models import ModelSignature
     from mlflow.types.schema import Array, ColSpec, DataType, Schema
 
-    kind = {"class": DataType.string, "number": DataType.double}.get(label_kind, Array(DataType.string))
+    one = DataType.string if kind.has_classes else DataType.double
     outputs = [
-        ColSpec(kind, "prediction", required=False),
+        ColSpec(Array(one) if kind.is_list else one, "prediction", required=False),
         ColSpec(Array(DataType.double), "probabilities", required=False),
         ColSpec(DataType.string, "error", required=False),
     ]
@@ -39,20 +45,23 @@ def packaged(model: Location, run_id: str) -> Iterator[Path]:
     with tempfile.TemporaryDirectory(prefix="sparkml-model-") as scratch:
         folder = Path(scratch)
         model.copy_to(Local(scratch))
-        card = (model / CARD).read_json() if (folder / CARD).exists() else {}
-        if card.get("takes_images") and card["label_kind"] and not (folder / "MLmodel").exists():
+        try:
+            card = Card.read(Local(scratch))
+        except SparkMLError:  # it is a checkpoint of the user's own
+            card = None
+        if card and card.is_servable and not (folder / "MLmodel").exists():
             _describe(folder, card, run_id)
         yield folder
 
 
-def _describe(folder: Path, card: dict[str, Any], run_id: str) -> None:
+def _describe(folder: Path, card: Card, run_id: str) -> None:
     from mlflow import pyfunc
     from mlflow.models import Model
 
     # The code travels with the model. A requirement named sparkml would fetch whoever holds that name in a registry.
     # All of it goes, because MLflow puts this copy first on the path of whoever loads the model.
     shutil.copytree(Path(__file__).parents[1], folder / "code/sparkml", ignore=shutil.ignore_patterns("__pycache__"))
-    pinned = {name: version(name) for name in _LIBRARIES} | card["libraries"]
+    pinned = {name: version(name) for name in LIBRARIES} | card.libraries
     requirements, python = [f"{name}=={number}" for name, number in pinned.items()], platform.python_version()
     (folder / "requirements.txt").write_text("\n".join(requirements) + "\n")
     environments = {
@@ -61,6 +70,6 @@ def _describe(folder: Path, card: dict[str, Any], run_id: str) -> None:
     }
     for name, content in environments.items():
         (folder / name).write_text(yaml.safe_dump(content))
-    model = Model(run_id=run_id, signature=_signature(card["label_kind"]), metadata={"classes": card["classes"]})
+    model = Model(run_id=run_id, signature=_signature(label_kind(card.label_kind)), metadata={"classes": card.classes})
     pyfunc.add_to_model(model, LOADER, code="code", conda_env="conda.yaml", python_env="python_env.yaml")
     model.save(str(folder / "MLmodel"))

@@ -34,9 +34,9 @@ def place_of_trial(folder: Location, search_id: str, number: int, given: str | N
     link = store.read_link(folder, search_id)
     if not link or given == store.NONE:
         return None
-    stored = link["tracking_uri"]
+    stored = link.tracking_uri
     uri = store.choose_uri(given, stored) if given or store.HIDDEN in stored else stored
-    return RunPlace(uri, link["run_id"], number)
+    return RunPlace(uri, link.run_id, number)
 
 
 @contextmanager
@@ -66,9 +66,13 @@ def _run_ids(client: Any, place: RunPlace) -> list[str]:
     if place.trial is None:
         return [place.run_id]
     query = f"tags.mlflow.parentRunId = '{place.run_id}' and tags.`{runs.TRIAL_TAG}` = '{place.trial}'"
-    if not (found := client.search_runs([parent.info.experiment_id], query)):
+    found = client.search_runs([parent.info.experiment_id], query)
+    if not found:
         raise SparkMLError("the trial has no run yet. Run sparkml sync on its search.")
-    return [found[0].info.run_id] + [place.run_id] * (parent.data.tags.get("best.trial") == found[0].info.run_name)
+    run_ids = [found[0].info.run_id]
+    if parent.data.tags.get("best.trial") == found[0].info.run_name:
+        run_ids.append(place.run_id)
+    return run_ids
 
 
 def attach(
@@ -83,7 +87,8 @@ def attach(
             points = [
                 Metric(runs.clean_key(key), value, now, 0) for key, value in metrics.items() if math.isfinite(value)
             ]
-            for run_id in (run_ids := _run_ids(client, place)):
+            run_ids = _run_ids(client, place)
+            for run_id in run_ids:
                 client.log_batch(run_id, points, [], [RunTag(runs.clean_key(key), text) for key, text in tags.items()])
                 for name, data in files.items():
                     client.log_text(run_id, data.decode(), name)

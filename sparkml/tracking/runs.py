@@ -14,15 +14,19 @@ from typing import Any
 from sparkml.reports import leaderboard
 from sparkml.reports.charts import STATE_COLOURS
 from sparkml.search.confirmation import confirmation_of
-from sparkml.search.state import SearchState, TrialState, trial_name
+from sparkml.search.paths import trial_name
+from sparkml.search.schedulers import SCHEDULERS
+from sparkml.search.state import SearchState
+from sparkml.search.trial_state import TrialState
 
 SEARCH_TAG, TRIAL_TAG, REVISION_TAG = "sparkml.search", "sparkml.trial", "sparkml.revision"
-TURN_TAG = "sparkml.turn"  # of a parent run: the latest call that has logged to it
+CALL_TAG = "sparkml.turn"  # of a parent run: the latest call that has logged to it
 LONGEST_PARAM = 6000
 _LONGEST_TAG = 5000
 
 # A stopped trial ended well, and can be the best. MLflow draws KILLED as a failure.
 _TRIAL_STATUS = {"complete": "FINISHED", "stopped": "FINISHED", "failed": "FAILED", "diverged": "FAILED"}
+_TAGGED_SETTINGS = ("metric", "mode", "trials", "epochs", "sampler", "scheduler")
 _SEARCH_STATUS = {"finished": "FINISHED", "failed": "FAILED"}
 
 
@@ -64,7 +68,8 @@ def _points(values: Iterable[tuple[str, int, float, float]]) -> list[tuple[str, 
 def trial_run(search: SearchState, trial: TrialState, abandoned: bool) -> Run:
     """`abandoned` means that the driver is gone without a word."""
     suspended = abandoned or search.outcome is not None
-    state = trial.state if trial.is_final else "interrupted" if suspended else "running"
+    unfinished = "interrupted" if suspended else "running"
+    state = trial.state if trial.is_final else unfinished
     points = [
         (name, epoch, value, trial.times[epoch]) for epoch, row in trial.history.items() for name, value in row.items()
     ]
@@ -85,15 +90,16 @@ def trial_run(search: SearchState, trial: TrialState, abandoned: bool) -> Run:
         "mlflow.runColor": STATE_COLOURS.get(state),  # the dashboard's dot beside the run, and its line in charts
         "sparkml.attempts": trial.attempts,
         "sparkml.rerun_of": None if trial.repeats is None else trial_name(trial.repeats),
-        "sparkml.donors": ", ".join(f"{trial_name(each['donor'])} at {each['epoch']}" for each in trial.adoptions)
-        or None,
+        "sparkml.donors": ", ".join(f"{trial_name(each.donor)} at {each.epoch}" for each in trial.adoptions) or None,
         "sparkml.before_change": changes or None,
         "sparkml.seed": trial.seed,
-        "sparkml.host": trial.place.get("host"),
-        "sparkml.gpus": ",".join(trial.place.get("gpus", [])) or None,
     }
+    if trial.spans:
+        place = trial.spans[-1].place
+        tags |= {"sparkml.host": place.host, "sparkml.gpus": ",".join(place.gpus) or None}
     # MLflow's params can never change, so those that still may are held back.
-    params = trial.params if trial.is_final or search.settings["scheduler"] != "pbt" else {}
+    may_change = SCHEDULERS[search.settings.scheduler].changes_params and not trial.is_final
+    params = {} if may_change else trial.params
     return Run(
         name=trial.name,
         status="RUNNING" if state == "running" else _TRIAL_STATUS.get(state, "KILLED"),
@@ -111,11 +117,11 @@ def parent_run(search: SearchState, abandoned: bool) -> Run:
     settings, ranked = search.settings, search.ranked()
     outcome = search.outcome or ("interrupted" if abandoned else "running")
     tags: dict[str, Any] = {"sparkml.state": outcome, "sparkml.error": search.reason}
-    tags |= {f"sparkml.{key}": settings[key] for key in ("metric", "mode", "trials", "epochs", "sampler", "scheduler")}
+    tags |= {f"sparkml.{key}": getattr(settings, key) for key in _TAGGED_SETTINGS}
     tags["sparkml.changes"] = leaderboard.changes_line(search) or None
     tags |= {
-        "sparkml.version": settings["source"]["sparkml"],
-        "mlflow.source.git.commit": settings["source"].get("commit"),
+        "sparkml.version": settings.source["sparkml"],
+        "mlflow.source.git.commit": settings.source.get("commit"),
     }
     if ranked:
         tags |= {"best.trial": ranked[0].name, "best.score": ranked[0].score}
@@ -124,16 +130,16 @@ def parent_run(search: SearchState, abandoned: bool) -> Run:
         tags["best.confirmation"] = confirmation.verdict
     tags["mlflow.note.content"] = _summary(search, ranked)
 
-    points, best = [], math.inf
     ended = sorted((trial for trial in search.trials if trial.is_final), key=lambda trial: trial.revision)
-    for step, trial in enumerate(ended, 1):
-        if trial.is_usable and trial.loss is not None:
-            best = min(best, trial.loss)
-            points.append((f"best_{search.goal.metric}", step, search.goal.turn(best), trial.ended or 0.0))
-    params = {key: settings[key] for key in ("trainer", "metric", "mode")}
-    params |= {f"space.{name}": text for name, text in settings["space"].items()}
+    steps = {trial: step for step, trial in enumerate(ended, 1) if trial.is_usable}
+    points = [
+        (f"best_{search.goal.metric}", steps[trial], best, trial.ended or 0.0)
+        for trial, best in zip(steps, search.goal.best_so_far(steps), strict=True)
+    ]
+    params = {"trainer": settings.trainer, "metric": settings.metric, "mode": settings.mode}
+    params |= {f"space.{name}": text for name, text in settings.space.items()}
     return Run(
-        name=settings["name"],
+        name=settings.name,
         status="RUNNING" if outcome == "running" else _SEARCH_STATUS.get(outcome, "KILLED"),
         revision=f"{len(ended)} {outcome} {search.revision if search.outcome else ''}",
         started=search.started,

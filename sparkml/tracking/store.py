@@ -6,17 +6,44 @@ import os
 import sys
 from contextlib import suppress
 from functools import cache
-from typing import Any
 from urllib.parse import unquote
+
+import msgspec
 
 from sparkml.errors import SparkMLError, UsageError
 from sparkml.redaction import HIDDEN
 from sparkml.search import journal
+from sparkml.search.records import CallOpened
 from sparkml.storage import Local, Location
 
 LINK = "mlflow.json"
 _SQLITE = "sqlite:///"
 NONE = "none"  # as a tracking URI: log nothing
+
+
+class Link(msgspec.Struct, frozen=True, kw_only=True):
+    """The content of `mlflow.json` in a search's folder.
+
+    Attributes:
+        search: The search's id.
+        run_id: Its parent run.
+        experiment_id: That run's experiment.
+        folder: Where the search was when this was written. The first release did not note it.
+        tag: The value of the tag `sparkml.search` on its runs, where that is noted. Otherwise it is the search's id.
+        tracking_uri: The store, without credentials.
+    """
+
+    search: str
+    run_id: str
+    experiment_id: str = ""
+    folder: str | None = None
+    tag: str | None = None
+    tracking_uri: str
+
+    def write(self, folder: Location) -> None:
+        """Links the search in this folder."""
+        require_free_link(folder)
+        (folder / LINK).write_json(msgspec.to_builtins(self), indent=1)
 
 
 @cache
@@ -48,7 +75,8 @@ def check_uri(uri: str) -> str:
     """The URI, with a relative SQLite path made absolute."""
     if uri == NONE:
         return uri
-    if (path := sqlite_path(uri)) is not None:
+    path = sqlite_path(uri)
+    if path is not None:
         if path in ("", ":memory:"):
             raise UsageError(f"The MLflow store {uri} would not outlive the search. Use sqlite:///mlflow.db.")
         _, mark, query = uri.partition("?")
@@ -76,31 +104,31 @@ def choose_uri(given: str | None, used_before: str | None = None) -> str:
     return check_uri(f"{_SQLITE}mlflow.db")
 
 
-def _stored_link(folder: Location) -> dict[str, Any]:
-    """The content of a folder's link. It is empty if there is none, or if the file is something else."""
+def _stored_link(folder: Location) -> Link | None:
+    """A folder's link, or None if it has none, or if the file is something else."""
     try:
-        link = (folder / LINK).read_json()
+        return msgspec.convert((folder / LINK).read_json(), Link)
     except (FileNotFoundError, NotADirectoryError, IsADirectoryError, ValueError):
-        return {}
-    return link if isinstance(link, dict) and link.keys() >= {"search", "run_id", "tracking_uri"} else {}
+        return None
 
 
-def read_link(folder: Location, search_id: str) -> dict[str, Any]:
-    """The search's link to its MLflow run. It is empty if there is none, or if it came along in a copy."""
+def read_link(folder: Location, search_id: str) -> Link | None:
+    """The search's link to its MLflow run, or None if it has none, or only one that came along in a copy."""
     link = _stored_link(folder)
-    return link if link.get("search") == search_id and not _is_copy(folder, link) else {}
+    return link if link and link.search == search_id and not _is_copy(folder, link) else None
 
 
-def _is_copy(folder: Location, link: dict[str, Any]) -> bool:
+def _is_copy(folder: Location, link: Link) -> bool:
     """Whether the link was written for another folder that may still use it. A search that was moved keeps its run."""
-    home = link.get("folder") or _first_release_home(folder)
+    home = link.folder or _first_release_home(folder)
     if home == str(folder):
         return False
     if "://" in home:  # looking there might take credentials, or a long wait
         return True
     try:
         is_same = isinstance(folder, Local) and os.path.samefile(home, folder.path)
-        return not is_same and _stored_link(Local(home)).get("run_id") == link["run_id"]
+        original = None if is_same else _stored_link(Local(home))
+        return original is not None and original.run_id == link.run_id
     except FileNotFoundError:
         return False
     except OSError:
@@ -109,10 +137,10 @@ def _is_copy(folder: Location, link: dict[str, Any]) -> bool:
 
 def _first_release_home(folder: Location) -> str:
     """The first release did not note a search's folder. Its journal has the folder's name, which finds a sibling."""
-    with suppress(OSError, KeyError):
+    with suppress(OSError):
         for record in journal.sound_records(folder / journal.FOLDER / journal.file_name(0)):
-            if record["type"] == "opened" and isinstance(folder, Local):
-                return str(folder.parent / record["settings"]["name"])
+            if isinstance(record, CallOpened) and isinstance(folder, Local):
+                return str(folder.parent / record.settings.name)
     return str(folder)
 
 

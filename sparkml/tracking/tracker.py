@@ -115,7 +115,7 @@ class Tracker:
 
 def sync(folder: Location, tracking_uri: str | None) -> str:
     """Brings MLflow up to date with a search that is not running. Returns the store."""
-    uri = choose_uri(tracking_uri, SearchState.read(folder).settings["tracking_uri"])
+    uri = choose_uri(tracking_uri, SearchState.read(folder).settings.tracking_uri)
     if uri == NONE:
         raise SparkMLError(f"{folder} was run without MLflow. Name a store with --tracking-uri.")
     if lease.is_live(folder):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -10,44 +11,54 @@ import tensorflow as tf
 
 from sparkml.dataset.tfdata import plain
 from sparkml.errors import SparkMLError
+from sparkml.handles import inside
 from sparkml.training.fit_settings import FitSettings
 from sparkml.training.trial import Trial
 
 
 def call_input_fn(input_fn: Callable[..., Any], **offered: Any) -> Any:
+    """Calls a user's input function with those of the offered arguments that it takes."""
     wanted = inspect.signature(input_fn).parameters
     return input_fn(**{name: value for name, value in offered.items() if name in wanted})
 
 
+def has_validation(trial: Trial, input_fn: Callable[..., Any] | None) -> bool:
+    """Whether there is anything to score the model on."""
+    return input_fn is not None or (trial.data is not None and "validation" in trial.data.counts)
+
+
 def local_cards() -> list[str]:
+    """TensorFlow's names for the GPUs that this process sees."""
     return [f"/GPU:{index}" for index in range(len(tf.config.get_visible_devices("GPU")))]
 
 
 def cards_to_mirror(trial: Trial, input_fn: Callable[..., Any] | None) -> list[str]:
-    if len(cards := local_cards()) > 1 and input_fn:
-        trial._warn(
+    """The GPUs over which to mirror the model. The batches of a user's own input cannot be divided among them."""
+    cards = local_cards()
+    if len(cards) > 1 and input_fn:
+        inside(trial).warn(
             f"Its slot holds {len(cards)} cards, but a model with an input_fn is not mirrored over them. "
             "Unless it uses them itself, pass gpus=1."
         )
     return [] if input_fn else cards
 
 
-def _augmenter(recipe: FitSettings, shape: tuple[int, int, int], seed: int) -> Any:
+def _augmenter(fit: FitSettings, shape: tuple[int, int, int], seed: int) -> Any:
     import keras
 
     layers, same = [], {"dtype": "float32"}
-    if recipe.flip:
-        mode = "horizontal_and_vertical" if recipe.flip == "both" else recipe.flip
+    if fit.flip:
+        mode = "horizontal_and_vertical" if fit.flip == "both" else fit.flip
         layers.append(keras.layers.RandomFlip(mode, seed=seed, **same))
-    if recipe.crop:
-        layers.append(keras.layers.RandomTranslation(recipe.crop, recipe.crop, "reflect", "nearest", seed + 1, **same))
-    if recipe.randaugment:
+    if fit.crop:
+        layers.append(keras.layers.RandomTranslation(fit.crop, fit.crop, "reflect", "nearest", seed + 1, **same))
+    if fit.randaugment:
         if not hasattr(keras.layers, "RandAugment"):
             raise SparkMLError("fit_randaugment needs Keras 3, which comes with TensorFlow 2.16 and later.")
-        layers.append(keras.layers.RandAugment((0, 255), 2, recipe.randaugment, seed=seed + 2, **same))
+        layers.append(keras.layers.RandAugment((0, 255), 2, fit.randaugment, seed=seed + 2, **same))
 
     def augment(images: Any) -> Any:
-        is_grey = shape[2] == 1 and recipe.randaugment  # its colour operations want three channels
+        is_grey = shape[2] == 1 and fit.randaugment  # its colour operations want three channels
         x = tf.cast(tf.image.grayscale_to_rgb(images) if is_grey else images, tf.float32)
         for layer in layers:
             x = layer(x, training=True)
@@ -59,24 +70,24 @@ def _augmenter(recipe: FitSettings, shape: tuple[int, int, int], seed: int) -> A
 class Feed:
     """`replicas` counts the cards of all workers, or the workers where they have none."""
 
-    def __init__(self, trial: Trial, recipe: FitSettings, replicas: int = 1) -> None:
+    def __init__(self, trial: Trial, fit: FitSettings, replicas: int = 1) -> None:
         assert trial.data is not None
-        self._trial, self._data, self._recipe, self._replicas = trial, trial.data, recipe, replicas
-        self._weights = recipe.class_weights(trial.data)
+        self._trial, self._data, self._fit, self._replicas = trial, trial.data, fit, replicas
+        self._weights = fit.class_weights(trial.data)
         with tf.device("/CPU:0"):
-            self._augment = _augmenter(recipe, trial.data.shape, trial.seed + 1000 * trial._epoch + 10 * trial.rank)
+            self._augment = _augmenter(fit, trial.data.shape, trial.seed + 1000 * inside(trial).epoch + 10 * trial.rank)
             if self._augment:
                 self._augment.get_concrete_function()  # here, because inside an Estimator's graph Keras 3 cannot build
-        self._batch_size = recipe.batch_size_each(trial.data, replicas)
+        self._batch_size = fit.batch_size_each(trial.data, replicas)
 
     def _part(self, split: str) -> Any:
         part = (self._trial.rank, self._trial.workers)
-        return self._data.tf(split, batch_size=self._batch_size, memory=self._recipe.memory, part=part)
+        return self._data.tf(split, batch_size=self._batch_size, memory=self._fit.memory, part=part)
 
     def steps(self, split: str) -> int:
         """Replicas must all take as many steps. Training leaves out the last, short batch; validation nothing."""
-        count, size = self._data.counts[split], self._recipe.batch_size
-        return count // size if split == "train" and self._replicas > 1 else -(-count // size)
+        count, size = self._data.counts[split], self._fit.batch_size
+        return count // size if split == "train" and self._replicas > 1 else math.ceil(count / size)
 
     def _local_batches(self, split: str) -> int:
         return self.steps(split) * self._replicas // self._trial.workers
@@ -110,4 +121,4 @@ class Feed:
         return batches.concatenate(nothing).take(self._local_batches("validation"))
 
     def whole_validation(self) -> Any:
-        return self._data.tf("validation", batch_size=self._recipe.batch_size, memory=self._recipe.memory)
+        return self._data.tf("validation", batch_size=self._fit.batch_size, memory=self._fit.memory)

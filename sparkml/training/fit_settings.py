@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from sparkml import resources
 from sparkml.errors import SparkMLError, UsageError, did_you_mean
+from sparkml.handles import inside
 
 if TYPE_CHECKING:
     from sparkml.dataset.dataset import Dataset
@@ -46,8 +47,10 @@ _RULES: dict[str, tuple[Callable[[Any], Any], str]] = {
 
 
 def check_param(name: str, value: Any) -> None:
+    """Raises a UsageError if this is a `fit_` param that does not exist, or cannot have this value."""
     if name.startswith(PREFIX):
-        if (key := name.removeprefix(PREFIX)) not in _RULES:
+        key = name.removeprefix(PREFIX)
+        if key not in _RULES:
             hint = did_you_mean(name, [PREFIX + each for each in _RULES])
             raise UsageError(f"Params that start with {PREFIX} are the trainer's own, and {name!r} is none. {hint}")
         if value is not None and not _RULES[key][0](value):
@@ -56,6 +59,8 @@ def check_param(name: str, value: Any) -> None:
 
 @dataclass(frozen=True)
 class FitSettings:
+    """One trial's `batch_size`, and its `fit_` params without that prefix. docs/train.md describes each."""
+
     batch_size: int
     flip: str | bool = False
     crop: float = 0
@@ -71,6 +76,7 @@ class FitSettings:
 
     @classmethod
     def of(cls, params: Mapping[str, Any]) -> FitSettings:
+        """Picks them out of a trial's params, and checks them."""
         for name, value in params.items():
             check_param(name, value)
         given = {each.name: params.get(PREFIX + each.name) for each in fields(cls)}
@@ -105,12 +111,13 @@ class FitSettings:
         return 1 if self.schedule == "constant" else (1 + math.cos(math.pi * (epoch - warm - 1) / (epochs - warm))) / 2
 
     def class_weights(self, data: Dataset | None) -> list[float] | None:
+        """The weight of each class in the loss, or None if all weigh the same."""
         if self.class_weight is None:
             return None
-        if data is None or data.label_kind != "class":
+        if data is None or not inside(data).manifest.has_one_class_each:
             raise SparkMLError("fit_class_weight needs a dataset with one class for each image.")
         if self.class_weight == "balanced":
-            counts = data._manifest.class_counts["train"]
+            counts = inside(data).manifest.class_counts["train"]
             return [sum(counts) / (sum(map(bool, counts)) * count) if count else 0.0 for count in counts]
         for name in self.class_weight.keys() - set(data.classes):
             raise SparkMLError(

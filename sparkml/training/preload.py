@@ -8,8 +8,8 @@ import os
 import sys
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any
 
+from sparkml.card import Framework
 from sparkml.compat import estimator as bridge
 from sparkml.shipping.bundle import CodeBundle
 
@@ -65,24 +65,35 @@ def _chooses_while_running(bundle: CodeBundle) -> bool:
 
 @dataclass
 class Preload:
+    """What a template imports, and the environment variables that it sets first.
+
+    Attributes:
+        estimator: Whether it enables Estimators.
+        trials_choose_keras: Whether each trial has to import Keras and TensorFlow for itself.
+    """
+
     modules: list[str] = field(default_factory=list)
     environment: dict[str, str] = field(default_factory=dict)
     estimator: bool = False
-    trials_choose_keras: bool = False  # then each trial has to import Keras and TensorFlow for itself
+    trials_choose_keras: bool = False
 
     @classmethod
-    def guess(cls, trainer: Any, bundle: CodeBundle) -> Preload:
+    def guess(cls, framework: Framework | None, bundle: CodeBundle) -> Preload:
+        """Going by the trainer's framework, and by what its code names."""
         source = "\n".join([*bundle.code.values(), *(module.source for module in bundle.modules.values())])
-        needs = getattr(trainer, "_needs", None)
-        if needs == "estimator" or "enable_estimator" in source or (bridge.is_enabled() and ".estimator." in source):
+        if (
+            framework == "estimator"
+            or "enable_estimator" in source
+            or (bridge.is_enabled() and ".estimator." in source)
+        ):
             return cls(estimator=True)
         # A process that has enabled Estimators passes TF_USE_LEGACY_KERAS down to every executor that it starts.
-        environment = {"TF_USE_LEGACY_KERAS": "0"} if needs == "keras" or bridge.is_enabled() else {}
+        environment = {"TF_USE_LEGACY_KERAS": "0"} if framework == "keras" or bridge.is_enabled() else {}
         if "KERAS_BACKEND" in os.environ:
             environment["KERAS_BACKEND"] = os.environ["KERAS_BACKEND"]
         if any(name in source for name in _CHOOSES_KERAS):
             return cls(environment=environment, trials_choose_keras=_chooses_while_running(bundle))
-        wanted = bundle.libraries | ({"tensorflow", "keras"} if needs else set())
+        wanted = bundle.libraries | ({"tensorflow", "keras"} if framework else set())
         return cls(sorted(wanted & {"tensorflow", "keras", "numpy"}, reverse=True), environment)
 
     def learnt(self, before: Snapshot, loaded: Snapshot) -> Preload | None:
@@ -105,6 +116,7 @@ class Preload:
         return Preload(packages + modules, settings, bridge.is_enabled())
 
     def apply(self, *, required: bool) -> None:
+        """Sets and imports it all, in this process. Unless `required`, a module that fails is passed over."""
         os.environ.update(self.environment)
         if self.estimator:
             bridge.enable_estimator()

@@ -3,36 +3,61 @@
 from __future__ import annotations
 
 import errno
-import math
 import os
 import signal
-import sys
 import tempfile
-import traceback
 from collections.abc import Mapping
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from msgspec.structs import replace
+
 from sparkml.dataset.dataset import Dataset
 from sparkml.errors import SparkMLError
-from sparkml.redaction import without_secrets
-from sparkml.search.state import Goal, stored_metrics
+from sparkml.handles import inside
+from sparkml.search.goal import Goal
 from sparkml.shipping.bundle import CodeBundle
+from sparkml.slots.messages import (
+    Blocked,
+    Diverged,
+    Ended,
+    Finished,
+    Learnt,
+    Loaded,
+    Metrics,
+    Outcome,
+    ResumePoint,
+    Start,
+)
 from sparkml.slots.template import HALT
 from sparkml.slots.usage import peak_memory
-from sparkml.storage import Location, StorageError
-from sparkml.training import frameworks, saved
+from sparkml.storage import Location
+from sparkml.training import frameworks
+from sparkml.training.checkpoints import DamagedCheckpoint, StorageFault
+from sparkml.training.failures import outcome_of_error
+from sparkml.training.link import Pipe
+from sparkml.training.metrics import as_metrics
 from sparkml.training.preload import Preload, Snapshot, ignored_backend
+from sparkml.training.runtime import TrialOver, TrialRuntime
 from sparkml.training.sidecar import Scorer, Sidecar
-from sparkml.training.trial import DamagedCheckpoint, Ended, StorageFault, Trial, as_metrics
-
-_OURS = str(Path(__file__).parents[1]) + os.sep
+from sparkml.training.trainer import LoopTrainer, TrialFunction, trainer_of
+from sparkml.training.trial import Trial
 
 
 @dataclass
 class TrialProgram:
+    """The `template.Program` of a search.
+
+    Attributes:
+        trainer: The user's code.
+        preload: What the template imports before the first trial.
+        search: The search's folder.
+        goal: The search's goal.
+        data: The search's dataset.
+    """
+
     trainer: CodeBundle
     preload: Preload
     search: Location
@@ -40,135 +65,102 @@ class TrialProgram:
     data: Dataset | None
 
     def warm(self, hints: Preload | None) -> None:
+        """In the template: imports what trials need."""
         self.trainer = self.trainer.fetched()  # once, for all the trials that this template forks
         (hints or self.preload).apply(required=hints is None)
 
-    def run(self, order: dict[str, Any], slot: Any, folder: Path) -> None:
+    def run(self, start: Start, slot: Pipe, folder: Path) -> None:
+        """In the trial's process: trains, and tells the slot how that ended."""
+        runtime = TrialRuntime(start, slot, self.search, folder, self.goal)
         before = loaded = Snapshot()
-        trial = None
+        outcome: Outcome
         try:
-            sidecar = (
-                self._start_sidecar(order, folder) if order["validation"] == "sidecar" and not order["rank"] else None
-            )
-            frameworks.join_workers(order["addresses"], order["rank"])
-            frameworks.configure(order["seed"] + order["after_epoch"])
-            trial = Trial(order, slot, self.search, folder, self.goal, self.data)
-            trial._sidecar = sidecar
-            if sidecar and trial.checkpoint and not order["is_scored"]:
-                sidecar.submit(trial, order["after_epoch"], trial.checkpoint)
+            trial = self._set_up(runtime, slot)
             with self.trainer.opened() as trainer:
                 loaded = Snapshot()
-                slot.send({"type": "loaded"})
-                result = train(trainer, trial)
+                slot.send(Loaded())
+                outcome = run_trainer(trainer, trial)
             if warning := ignored_backend():
-                trial._warn(warning)
-            if trial.rank:  # TensorFlow takes a worker that leaves before the first one for lost, and aborts the rest
-                trial._await(lambda: False)
+                runtime.warn(warning)
+            if start.rank:  # TensorFlow takes a worker that leaves before the first one for lost, and aborts the rest
+                runtime.link.wait_until_dismissed()
         except (frameworks.GpuUnseen, DamagedCheckpoint) as error:
-            result = {"state": "blocked", "error": str(error), "errno": None}
+            outcome = Blocked(str(error))
         except StorageFault as fault:
-            result = {"state": "blocked", "error": str(fault), "errno": fault.args[0].errno or errno.EIO}
+            outcome = Blocked(str(fault), fault.errno or errno.EIO)
         except BaseException as error:
-            result = _failure(error, trial)
-        slot.send({"type": "hints", "hints": self.preload.learnt(before, loaded)})
-        slot.send({"type": "ended", "usage": peak_memory(os.getpid()), **result})
+            outcome = outcome_of_error(error)
+            if runtime.divergence:  # the error is only what came of that
+                outcome = Diverged(runtime.divergence)
+        slot.send(Learnt(self.preload.learnt(before, loaded)))
+        slot.send(Ended(outcome, peak_memory(os.getpid())))
 
-    def _start_sidecar(self, order: dict[str, Any], folder: Path) -> Sidecar:
-        share = order["validation_gpus"]
+    def _set_up(self, runtime: TrialRuntime, slot: Pipe) -> Trial:
+        start, resume = runtime.start, runtime.start.resume
+        if start.uses_sidecar and start.rank == 0:  # first, while this process can still fork
+            runtime.sidecar = self._start_sidecar(start, slot, runtime.scratch)
+        frameworks.join_workers(list(start.addresses), start.rank)
+        frameworks.configure(start.seed + resume.after_epoch)
+        trial = Trial(runtime, self.data)
+        if runtime.sidecar and trial.checkpoint and not resume.is_scored:
+            runtime.sidecar.submit(runtime, resume.after_epoch, trial.checkpoint)
+        return trial
+
+    def _start_sidecar(self, start: Start, slot: Pipe, folder: Path) -> Sidecar:
+        stack = ExitStack()  # never closed, since the evaluator needs the user's modules for as long as it lives
 
         def make_scorer() -> Scorer:
-            frameworks.keep_gpu_share(share)
-            frameworks.configure(order["seed"])
-            alone = order | {"addresses": None, "checkpoint": None}
-            trial = Trial(alone, None, self.search, Path(tempfile.mkdtemp(dir=folder)), self.goal, self.data)
-            return stack.enter_context(self.trainer.opened())._loop(trial).score
+            frameworks.keep_gpu_share(start.sidecar_gpus)
+            frameworks.configure(start.seed)
+            alone = replace(start, addresses=(), resume=ResumePoint(start.resume.after_epoch))
+            runtime = TrialRuntime(alone, slot, self.search, Path(tempfile.mkdtemp(dir=folder)), self.goal)
+            trainer = trainer_of(stack.enter_context(self.trainer.opened()))
+            assert isinstance(trainer, LoopTrainer)
+            return trainer.loop(Trial(runtime, self.data)).score
 
-        stack = ExitStack()
         sidecar = Sidecar(folder / "sidecar", make_scorer)
-        if share:
-            frameworks.keep_gpu_share(1 - share)
+        if start.sidecar_gpus:
+            frameworks.keep_gpu_share(1 - start.sidecar_gpus)
         return sidecar
 
 
-def train(trainer: Any, trial: Trial, *, haltable: bool = True) -> dict[str, Any]:
-    """Runs the trainer, and says how the trial ended."""
+def run_trainer(trainer: TrialFunction, trial: Trial, *, haltable: bool = True) -> Finished | Diverged:
+    """Runs a trainer to its end, and keeps its best model. If `haltable`, the signal HALT ends it in mid-epoch."""
+    runtime = inside(trial)
     returned = None
-    with suppress(Ended):
+    with suppress(TrialOver):
         try:
             if haltable:
-                signal.signal(HALT, lambda *_: trial._halt())
+                signal.signal(HALT, lambda *_: runtime.halt())
                 signal.pthread_sigmask(signal.SIG_UNBLOCK, [HALT])
             returned = trainer(trial)
         finally:
-            trial._shielded = True
-    if trial._sidecar:
-        trial._sidecar.finish()
-    metrics = _returned_metrics(returned, trial)
-    if not math.isfinite(value := metrics.get(trial._goal.metric, 0)):
-        trial._diverge(f"{trial._goal.metric} is {value}")
-    if trial._diverged:
-        return {"state": "diverged", "error": trial._diverged, "returned": stored_metrics(metrics)}
-    if (
-        not trial.rank
-        and trial._model is None
-        and (best := trial._best_checkpoint)
-        and (trial._search / best / saved.CARD).exists()
-    ):
-        trial._keep_model(trial._fetch_best() or Path())
-    state = "stopped" if trial._cut_short else "complete"
-    return {"state": state, "returned": stored_metrics(metrics), "model": trial._model}
+            runtime.is_shielded = True
+    if runtime.sidecar:
+        runtime.sidecar.finish()
+    metrics = _returned_metrics(returned, runtime)
+    runtime.diverge_if(runtime.goal.divergence(metrics))
+    if runtime.divergence:
+        return Diverged(runtime.divergence, metrics)
+
+    checkpoints = runtime.checkpoints
+    if trial.rank == 0 and checkpoints.model is None and checkpoints.best_is_a_model():
+        best = checkpoints.fetch_best()
+        assert best
+        checkpoints.keep_model(best)
+    return Finished("stopped" if runtime.was_cut_short else "complete", metrics, checkpoints.model)
 
 
-def _returned_metrics(returned: Any, trial: Trial) -> dict[str, float]:
-    """After reports, a trainer may well return something else, such as the History of `model.fit`."""
-    given = returned if isinstance(returned, Mapping) else {} if returned is None else {trial._goal.metric: returned}
-    metrics: dict[str, float] = {}
+def _returned_metrics(returned: Any, runtime: TrialRuntime) -> Metrics:
+    """After reports, a trainer may well return something that is no metric, such as the History of `model.fit`."""
+    if returned is None:
+        return {}
+    given = returned if isinstance(returned, Mapping) else {runtime.goal.metric: returned}
+    metrics: Metrics = {}
     for name, value in given.items():
         try:
             metrics |= as_metrics({name: value})
         except SparkMLError:
-            if name == trial._goal.metric and not trial._epoch:
+            if name == runtime.goal.metric and not runtime.epoch:
                 raise
     return metrics
-
-
-def _failure(error: BaseException, trial: Trial | None) -> dict[str, Any]:
-    report = traceback.TracebackException.from_exception(error)
-    frames = [frame for frame in report.stack if not frame.filename.startswith((_OURS, "<frozen"))]
-    report.stack = traceback.StackSummary.from_list(frames or report.stack)
-    text = without_secrets("".join(report.format()))
-    print(text, file=sys.stderr)
-    if trial and trial._diverged:
-        return {"state": "diverged", "error": trial._diverged}
-
-    kind, words = type(error).__name__, without_secrets(str(error).strip())
-    if isinstance(error, StorageError):
-        return {"state": "blocked", "error": words, "errno": errno.EIO}
-    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
-        return {"state": "blocked", "error": words, "errno": error.errno}
-    summary = words if isinstance(error, SparkMLError) else f"{kind}: {_first_line(words)}".removesuffix(": ")
-    if isinstance(error, SystemExit):
-        summary = f"It called sys.exit({error.code!r}) before the trainer returned."
-    elif memory := _exhausted_memory(error):
-        summary = f"Out of {memory}. Lower batch_size or the model's size. {summary}"
-    last = report.stack[-1]
-    cause = summary if isinstance(error, SparkMLError) else f"{kind} at {last.filename}:{last.lineno}"
-    shown = None if isinstance(error, SparkMLError) and not frames else text[-20_000:]
-    return {"state": "failed", "error": summary[:1000], "traceback": shown, "cause": cause}
-
-
-def _first_line(words: str) -> str:
-    """Keras and TensorFlow open their messages with a line that says nothing of the cause."""
-    lines = [line.strip() for line in words.replace("\x1b[1m", "").replace("\x1b[0m", "").splitlines() if line.strip()]
-    if len(lines) > 1 and lines[0].startswith("Exception encountered"):
-        return lines[1]
-    if len(lines) > 1 and lines[0].startswith(("Graph execution error", "in user code")):
-        return next((line for line in reversed(lines) if not line.startswith(("[[", "[Op:", "Hint:"))), lines[0])
-    return lines[0] if lines else ""
-
-
-def _exhausted_memory(error: BaseException) -> str | None:
-    words = str(error)
-    if type(error).__name__ in ("ResourceExhaustedError", "OutOfMemoryError") or "RESOURCE_EXHAUSTED" in words:
-        return "memory" if "CPU" in words and "GPU" not in words else "GPU memory"
-    return "memory" if isinstance(error, MemoryError) else None

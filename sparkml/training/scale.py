@@ -7,8 +7,9 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from contextlib import suppress
-from enum import Enum, auto
 from typing import Any
+
+from sparkml.labels.outputs import Scale, scale_of_name
 
 _SQUASHING = ("Softmax", "Sigmoid")
 _UNBOUNDED = ("MatMul", "BatchMatMulV2", "Einsum", "Conv2D", "DepthwiseConv2dNative", "LogSoftmax", "Log")
@@ -20,22 +21,6 @@ _PASSING = (
 )
 _FIXED = ("Const", "ReadVariableOp", "VariableV2")
 _CALLS = ("StatefulPartitionedCall", "PartitionedCall")
-
-
-class Scale(Enum):
-    """What a model's scores are."""
-
-    LOGITS = auto()
-    PROBABILITIES = auto()
-    UNKNOWN = auto()
-
-
-def scale_of_name(name: object) -> Scale:
-    """Going by the name of an output."""
-    if name in ("logits", "logit"):
-        return Scale.LOGITS
-    is_probability = name in ("probabilities", "probability", "probs", "prob", "softmax", "logistic")
-    return Scale.PROBABILITIES if is_probability else Scale.UNKNOWN
 
 
 def scale_of_model(model: Any, shape: Iterable[int], output: object) -> Scale:
@@ -111,4 +96,6 @@ def _scale_of_loss(loss: Any, output: object) -> Scale:
         from_logits = loss.get_config().get("from_logits")
     else:  # a cross-entropy that is given by its name takes probabilities
         from_logits = False if isinstance(loss, str) and "crossentropy" in loss else None
-    return Scale.UNKNOWN if from_logits is None else Scale.LOGITS if from_logits else Scale.PROBABILITIES
+    if from_logits is None:
+        return Scale.UNKNOWN
+    return Scale.LOGITS if from_logits else Scale.PROBABILITIES

@@ -1,7 +1,7 @@
 """Scores checkpoints in a process beside the training, which never waits for it until the end.
 
-trial --fork--> keeper --fork--> evaluator. The keeper is forked before the trial has run any op, and runs none itself,
-so it can always fork a new evaluator.
+TensorFlow cannot fork once it has run an op. So a trial first forks a supervisor, which runs no op itself. The
+supervisor forks the evaluator, and forks it again if it crashes.
 """
 
 from __future__ import annotations
@@ -15,23 +15,27 @@ from collections.abc import Callable
 from multiprocessing import Pipe
 from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
 from sparkml.errors import SparkMLError
 from sparkml.slots import processes
 
 if TYPE_CHECKING:
-    from sparkml.training.trial import Trial
+    from sparkml.training.runtime import TrialRuntime
 
 _MOST_CRASHES = 3
 Scorer = Callable[[Path], dict[str, float]]
+
+
+class _Idle:
+    """What the evaluator sends when it can take a checkpoint. It answers one with its metrics."""
 
 
 def _evaluate(pipe: Connection, make_scorer: Callable[[], Scorer], errors: Path) -> NoReturn:
     try:
         score = make_scorer()
         while True:
-            pipe.send("ready")
+            pipe.send(_Idle())
             pipe.send(score(pipe.recv()))
     except BaseException as error:
         traceback.print_exc()
@@ -41,12 +45,13 @@ def _evaluate(pipe: Connection, make_scorer: Callable[[], Scorer], errors: Path)
         os._exit(1)
 
 
-def _keep(pipe: Connection, make_scorer: Callable[[], Scorer], errors: Path) -> NoReturn:
+def _supervise(pipe: Connection, make_scorer: Callable[[], Scorer], errors: Path) -> NoReturn:
     try:
         processes.die_with_parent()
         while True:
             errors.write_text("")
-            if not (child := os.fork()):
+            child = os.fork()
+            if child == 0:
                 processes.die_with_parent()
                 _evaluate(pipe, make_scorer, errors)
             code = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
@@ -58,12 +63,19 @@ def _keep(pipe: Connection, make_scorer: Callable[[], Scorer], errors: Path) -> 
 
 
 class Sidecar:
+    """The trial's handle on its evaluator. Making one forks the supervisor.
+
+    Args:
+        folder: A new local folder, for copies of the checkpoints.
+        make_scorer: Runs in the evaluator, and gives a function from a checkpoint to its metrics.
+    """
+
     def __init__(self, folder: Path, make_scorer: Callable[[], Scorer]) -> None:
         self._folder = folder
         folder.mkdir()
         self._pipe, theirs = Pipe()
         if not os.fork():
-            _keep(theirs, make_scorer, folder / "error")
+            _supervise(theirs, make_scorer, folder / "error")
         theirs.close()
         self._changed = threading.Condition()
         self._waiting: int | None = None  # the epoch of the latest checkpoint that has not been taken
@@ -71,7 +83,7 @@ class Sidecar:
         self._failure: BaseException | None = None
         self._thread: threading.Thread | None = None
 
-    def submit(self, trial: Trial, epoch: int, checkpoint: Path) -> None:
+    def submit(self, runtime: TrialRuntime, epoch: int, checkpoint: Path) -> None:
         """The evaluator hears of a checkpoint only once its own copy is whole."""
         if self._failure:
             raise self._failure
@@ -82,7 +94,7 @@ class Sidecar:
         if skipped is not None:
             shutil.rmtree(self._folder / str(skipped))
         if self._thread is None:
-            self._thread = threading.Thread(target=self._serve, args=(trial,), daemon=True)
+            self._thread = threading.Thread(target=self._serve, args=(runtime,), daemon=True)
             self._thread.start()
 
     def finish(self) -> None:
@@ -101,22 +113,24 @@ class Sidecar:
             epoch, self._waiting = self._waiting, None
         return unscored if epoch is None else epoch
 
-    def _serve(self, trial: Trial) -> None:
+    def _serve(self, runtime: TrialRuntime) -> None:
         epoch, crashes = None, 0
         try:
             while True:
-                heard: Any = self._pipe.recv()
+                heard: _Idle | dict[str, float] | SparkMLError = self._pipe.recv()
                 if isinstance(heard, SparkMLError):
-                    if (crashes := crashes + 1) == _MOST_CRASHES:
+                    crashes += 1
+                    if crashes == _MOST_CRASHES:
                         raise SparkMLError(f"The evaluator crashed {crashes} times in a row. {heard}")
-                    trial._warn(f"The evaluator crashed, and is being restarted. {heard}")
+                    runtime.warn(f"The evaluator crashed, and is being restarted. {heard}")
                     self._pipe.send(None)
-                elif heard == "ready":
-                    if (epoch := self._take(epoch)) is None:
+                elif isinstance(heard, _Idle):
+                    epoch = self._take(epoch)
+                    if epoch is None:
                         return
                     self._pipe.send(self._folder / str(epoch))
                 elif epoch is not None:
-                    trial._report_score(epoch, heard, self._folder / str(epoch))
+                    runtime.report_score(epoch, heard, self._folder / str(epoch))
                     shutil.rmtree(self._folder / str(epoch))
                     epoch, crashes = None, 0
         except BaseException as error:

@@ -9,19 +9,28 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
+from sparkml import pages
 from sparkml.dataset.dataset import Dataset
 from sparkml.errors import SparkMLError, UsageError
+from sparkml.handles import inside
 from sparkml.logs import quietly
+from sparkml.reports import search_page
 from sparkml.spark.session import Session
 from sparkml.storage import PathLike
 from sparkml.training.trial import Trial
 from sparkml.tuning.call import SearchCall
+from sparkml.tuning.options import TuneOptions
 from sparkml.tuning.result import SearchResult, open_search
 from sparkml.tuning.tune import tune
 
 
 class RunningSearch:
-    """What `tune_in_background` returns."""
+    """A search on another thread. `tune_in_background` returns one.
+
+    Example:
+        >>> if not running.done:
+        ...     running.stop()
+    """
 
     def __init__(self, call: SearchCall) -> None:
         self._call = call
@@ -46,33 +55,72 @@ class RunningSearch:
 
     @property
     def done(self) -> bool:
+        """Whether the search has ended, in any way."""
         return self._ended.is_set()
 
     def now(self) -> SearchResult:
-        """The search as it stands. Raises what the search raised, if it has failed."""
+        """Looks at the search without waiting for it.
+
+        Returns:
+            The search as it stands.
+
+        Raises:
+            SparkMLError: If the search has failed.
+
+        Example:
+            >>> running.now().trials
+        """
         self._call.opened.wait()
         if isinstance(self._outcome, Exception):
             raise self._outcome
         return self._outcome if isinstance(self._outcome, SearchResult) else open_search(self._call.folder)
 
     def wait(self, timeout: float | None = None) -> SearchResult:
-        """Returns once the search has ended. Interrupting this, or passing `timeout`, leaves it running."""
+        """Waits for the search to end. Interrupting this leaves it running.
+
+        Args:
+            timeout: The most seconds to wait.
+
+        Returns:
+            The search.
+
+        Raises:
+            TimeoutError: If it is still running after `timeout`. It goes on.
+            SparkMLError: If the search has failed.
+
+        Example:
+            >>> best = running.wait().best
+        """
         if not self._ended.wait(timeout):
             raise TimeoutError(f"{self._call.folder} is still running after {timeout:g} s.")
         return self.now()
 
     def watch(self) -> SearchResult:
-        """`wait`, with the live display."""
+        """Waits for the search to end, and shows its progress meanwhile. Interrupting this leaves it running.
+
+        Returns:
+            The search.
+
+        Example:
+            >>> result = running.watch()
+        """
         self._call.opened.wait()
         with self._call.displayed() as show:
             while not self._ended.wait(0.5):
                 with suppress(SparkMLError):
-                    show(self.now()._state)
-            show(self.now()._state, last=True)
+                    show(inside(self.now()).state)
+            show(inside(self.now()).state, last=True)
         return self.now()
 
     def stop(self) -> SearchResult:
-        """Stops as Ctrl-C would. The same call resumes the search."""
+        """Stops the search as Ctrl-C would. The same call resumes it.
+
+        Returns:
+            The search as it stands.
+
+        Example:
+            >>> running.stop()
+        """
         self._stop_quietly()
         return self.now()
 
@@ -80,18 +128,34 @@ class RunningSearch:
         return f"RunningSearch({str(self._call.folder)!r}, done={self.done})"
 
     def _repr_html_(self) -> str:
-        return self.now()._repr_html_()
+        search = inside(self.now())
+        return pages.framed(search_page.report(search.folder, search.state))
 
 
 def tune_in_background(
     trainer: Callable[[Trial], Any], data: Dataset | PathLike | None = None, **options: Any
 ) -> RunningSearch:
-    """Takes the arguments of `tune`, checks them, and returns while the search runs."""
+    """Starts a search on another thread, so that a notebook stays free.
+
+    Args:
+        trainer: As for `tune`.
+        data: As for `tune`.
+        **options: The options of `tune`.
+
+    Returns:
+        A handle with which to watch, wait for or stop the search.
+
+    Raises:
+        SparkMLError: If an option is bad. Later errors are raised by the handle.
+
+    Example:
+        >>> running = sparkml.tune_in_background(trainer, data, output="runs/a", metric="val_loss", mode="min")
+        >>> result = running.watch()
+    """
     try:
-        arguments = inspect.signature(tune).bind(trainer, data, **options)
+        inspect.signature(tune).bind(trainer, data, **options)
     except TypeError as error:
         raise UsageError(f"tune_in_background takes the arguments of tune: {error}.") from None
-    arguments.apply_defaults()
-    call = SearchCall(arguments.arguments)
+    call = SearchCall(TuneOptions.check({"trainer": trainer, "data": data, **options}))
     call.spark = Session(call.spark).spark  # the active session belongs to this thread
     return RunningSearch(call)

@@ -6,28 +6,41 @@ import pickle
 import threading
 import time
 import uuid
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, nullcontext, suppress
-from typing import Any
+
+from msgspec.structs import replace
 
 from sparkml.dataset.dataset import Dataset, as_dataset
 from sparkml.dataset.watch import DatasetWatch
 from sparkml.errors import SparkMLError, UsageError
+from sparkml.handles import inside
 from sparkml.logs import log, plural, quietly
 from sparkml.redaction import without_secrets
 from sparkml.reports import leaderboard, search_page
 from sparkml.reports.progress import Display, duration
-from sparkml.search import journal as journals
-from sparkml.search.journal import FORMAT_VERSION, Journal
+from sparkml.search.journal import FORMAT_VERSION, Journal, has_journal
+from sparkml.search.records import (
+    CallClosed,
+    CallOpened,
+    CallOutcome,
+    DataSummary,
+    SearchCreated,
+    Settings,
+    TrialExtended,
+)
 from sparkml.search.space import constant
-from sparkml.search.state import Goal, SearchState
-from sparkml.shipping.bundle import pack
-from sparkml.slots import lease, mailbox
+from sparkml.search.state import SearchState
+from sparkml.shipping.packing import pack
+from sparkml.slots import mailbox
 from sparkml.slots.layout import Layout, plan_layout, require_workstation_gpus
+from sparkml.slots.lease import Lease
 from sparkml.slots.pool import Pool
 from sparkml.slots.slot import SlotSpec, run_slot
 from sparkml.spark import checks
-from sparkml.spark.session import Job, Session, will_start_local
+from sparkml.spark.jobs import Job
+from sparkml.spark.session import Session
+from sparkml.spark.startup import will_start_local
 from sparkml.storage import locate
 from sparkml.storage.causes import stopping_plainly
 from sparkml.storage.ledger import require_folder
@@ -36,163 +49,108 @@ from sparkml.tracking.tracker import Tracker
 from sparkml.training.fit_settings import DEFAULT_BATCH_SIZE, FitSettings
 from sparkml.training.preload import Preload
 from sparkml.training.program import TrialProgram
+from sparkml.training.trainer import LoopTrainer, Trainer, trainer_of
 from sparkml.tuning import folder as folders
 from sparkml.tuning import resume as resuming
-from sparkml.tuning.driver import Driver
 from sparkml.tuning.failures import why_no_result
-from sparkml.tuning.options import TuneOptions, needs_data
+from sparkml.tuning.loop import SearchLoop
+from sparkml.tuning.options import TuneOptions
 from sparkml.tuning.queue import planned_trials, work_left
 from sparkml.tuning.result import SearchResult
 
 _WAY_ON = "Run the same command again to resume."
 
 
-def _require_fitting(data: Dataset, options: TuneOptions) -> None:
-    """Raises now what a supplied trainer's trials would raise about their data, once the cluster is paid for."""
-    dimensions = options.space.dimensions
+def _require_fitting(data: Dataset, trainer: Trainer, options: TuneOptions) -> None:
+    """Raises now what the trials would raise about their data once the cluster is being paid for."""
+    dimensions = options.search_space.dimensions
     data.shards("train")
-    for weights in getattr(dimensions.get("fit_class_weight"), "values", ()):
+    for weights in dimensions.get("fit_class_weight", constant(None)).values:
         FitSettings(1, class_weight=weights).class_weights(data)
-    if options.trainer._input_fn:
+    if isinstance(trainer, LoopTrainer) and trainer.input_fn:
         return
     if options.validation == "sidecar":
         data.shards("validation")
-    if (replicas := options.workers * max(1, int(options.gpus or 0))) > 1:
-        sizes = dimensions.get("batch_size") or constant(DEFAULT_BATCH_SIZE)
-        for size in () if sizes.is_continuous else sizes.options:
+    replicas = options.workers * max(1, int(options.gpus or 0))
+    sizes = dimensions.get("batch_size", constant(DEFAULT_BATCH_SIZE))
+    if replicas > 1 and not sizes.is_continuous:
+        for size in sizes.options:
             if isinstance(size, int):
                 FitSettings(size).batch_size_each(data, replicas)
 
 
 class SearchCall:
-    """Making one checks the arguments of `tune`, and changes nothing."""
+    """Making one checks what the options refer to, and changes nothing. `run` does the work.
 
-    def __init__(self, arguments: Mapping[str, Any]) -> None:
-        self._options = options = TuneOptions.among(arguments)
-        self.folder, self.spark = locate(arguments["output"]), arguments["spark"]
-        self._data = None if arguments["data"] is None else as_dataset(arguments["data"])
-        if needs_data(options.trainer):
+    Attributes:
+        folder: The search's folder.
+        spark: The session to use, or None for the active one.
+        opened: Is set once the folder holds this call's first records.
+        interrupt: Another thread sets this to stop the search as Ctrl-C would.
+    """
+
+    def __init__(self, options: TuneOptions) -> None:
+        self._options = options
+        self._trainer = trainer_of(options.trainer)
+        self.folder = locate(options.output)
+        self.spark = options.spark
+        self._data = None if options.data is None else as_dataset(options.data)
+        if self._trainer.needs_data:
             if self._data is None:
                 raise UsageError(f"{type(options.trainer).__name__} needs a dataset. Pass one as data.", ("data",))
-            _require_fitting(self._data, options)
+            _require_fitting(self._data, self._trainer, options)
         with stopping_plainly(self.folder, _WAY_ON):
-            require_folder(self.folder, "a search", is_ours=journals.has_journal(self.folder))
+            require_folder(self.folder, "a search", is_ours=has_journal(self.folder))
         self._bundle = pack(options.trainer, "The trainer")
         if will_start_local(self.spark):
             require_workstation_gpus(options.gpus)
-        self._lease = lease.Lease(self.folder)
+        self._lease = Lease(self.folder)
         self._started = time.monotonic()
         self._slot_seconds: dict[str, float] = {}
-        self.opened, self.interrupt = threading.Event(), threading.Event()  # for other threads
+        self.opened = threading.Event()
+        self.interrupt = threading.Event()
 
     def run(self) -> SearchResult:
+        """Starts or resumes the search, and returns when it has ended."""
+        is_tracked = self._options.tracking_uri != store.NONE
         with stopping_plainly(self.folder, _WAY_ON):
-            return self._run()
+            with closing(Tracker(early=is_tracked)) as tracker, self._lease:
+                state, settings, tracking_uri = self._read_folder()
+                has_run_trials = self._search(state, settings, tracker, tracking_uri)
+            result = SearchResult(self.folder, state, tracking_uri)
+        self._tell(result, has_run_trials)
+        return result
 
     @contextmanager
     def displayed(self) -> Iterator[Callable[..., None]]:
-        # A notebook's table stands in for a line about each trial.
-        with Display() as display, quietly() if display.is_in_notebook else nullcontext():
-            yield lambda state, last=False: display.show(
+        """Gives a function `show(state, last=False)`, which draws the search's progress when that is due."""
+
+        def show(state: SearchState, last: bool = False) -> None:
+            display.show(
                 lambda: leaderboard.live(state, self._started),
                 lambda: leaderboard.progress_line(state),
                 lambda: search_page.live(self.folder, state),
                 last,
             )
 
-    def _run(self) -> SearchResult:
-        with closing(Tracker(early=self._options.tracking_uri != store.NONE)) as tracker, self._lease:
-            state, settings, tracking_uri = self._read_folder()
-            is_new = not state.settings
-            journal = self._plan(state, settings)
-            cluster, watch = None, None
-            if unfinished := work_left(state, self._options):
-                watch = DatasetWatch(self._data._folder, self._data._manifest) if self._data else None
-                cluster = self._find_room(unfinished)
-            if is_new:  # only now, when nothing is left that could refuse this call
-                folders.clear(self.folder)
-            else:
-                folders.clear_mailboxes(self.folder, state.turns)
-            journal.flush()
-            self.opened.set()
-            tracker.follow(self.folder, tracking_uri)
-            outcome, reason = "failed", None
-            try:
-                if cluster:
-                    self._drive(state, journal, watch, *cluster)
-                if not state.ranked():
-                    raise SparkMLError(why_no_result(state))
-                outcome = "finished"
-            except KeyboardInterrupt:
-                outcome = "interrupted"
-                log.info(f"Interrupted. Run the same command again to resume {self.folder}.")
-                raise
-            except Exception as error:
-                reason = without_secrets(str(error))
-                raise
-            finally:
-                with suppress(OSError, SparkMLError):  # then the journal just stops, as it does when a driver is killed
-                    self._lease.check()
-                    spent = {use: round(seconds, 2) for use, seconds in self._slot_seconds.items()}
-                    state.apply(journal.add("closed", outcome=outcome, reason=reason, slot_seconds=spent))
-                    journal.flush()
-                    journal.merge()
-                tracker.finish()
-        result = SearchResult(self.folder, state, tracking_uri)
-        best, seconds = result.best, time.monotonic() - self._started
-        log.info(
-            f"Done in {duration(seconds)}. The best is trial {best.number}, with {state.goal.metric} {best.score:.5g}."
-        )
-        if note := leaderboard.changes_line(state):
-            log.info(note)
-        if cluster and (spending := leaderboard.spending_line(state)):
-            log.info(spending)
-        if result.confirmation:
-            log.info(result.confirmation.verdict)
-        return result
+        # A notebook's table stands in for a line about each trial.
+        with Display() as display, quietly() if display.is_in_notebook else nullcontext():
+            yield show
 
-    def _find_room(self, trials: int) -> tuple[Session, Layout]:
-        session, options = Session(self.spark), self._options
-        layout = plan_layout(session, options.parallel, options.gpus, trials, options.workers)
-        if hasattr(options.trainer, "_loop") or self._bundle.libraries & {"tensorflow", "keras"}:
-            checks.require_memory_for_tensorflow(session, layout.gpus)
-        return session, layout
-
-    def _read_folder(self) -> tuple[SearchState, dict[str, Any], str]:
+    def _read_folder(self) -> tuple[SearchState, Settings, str]:
         """The search to go on with, or an empty one; this call's settings; and the MLflow store."""
-        options, data = self._options, self._data
+        options = self._options
         salvages = options.resume == "salvage" and not options.overwrite
         if salvages:
             state = SearchState.read_until_damage(self.folder)[0]
         else:
             state = SearchState() if options.overwrite else folders.read_search(self.folder)
-        tracking_uri = store.choose_uri(options.tracking_uri, state.settings.get("tracking_uri"))
+        before = state.settings if state.calls else None
+        tracking_uri = store.choose_uri(options.tracking_uri, before.tracking_uri if before else None)
         if tracking_uri != store.NONE:
             store.require_free_link(self.folder)
-        function: Any = getattr(options.trainer, "_function", None)
-        built_in = f"({function.__name__})" if getattr(function, "__module__", "").startswith("sparkml.models") else ""
-        settings = {
-            "name": self.folder.name,
-            "trainer": type(options.trainer).__name__ + built_in if function else "function",
-            **{key: getattr(options, key) for key in ("metric", "mode", "trials", "epochs", "scheduler", "seed")},
-            **{
-                key: getattr(options, key)
-                for key in ("confirm", "parallel", "gpus", "workers", "validation", "trial_memory")
-            },
-            "sampler": options.sampler_name,
-            "space": options.space.describe(),
-            "dimensions": {name: [each.kind, each.values] for name, each in options.space.dimensions.items()},
-            "source": provenance.describe(),
-            "varying": options.space.varying,
-            "data": data and {"path": data.path, "fingerprint": data._manifest.fingerprint, "counts": data.counts},
-            "code": self._bundle.code,
-            "captured": self._bundle.captured,
-            "incidental": self._bundle.incidental,
-            "values": self._bundle.values,
-            "experiment": options.experiment or state.settings.get("experiment"),
-            "tracking_uri": without_secrets(tracking_uri),
-        }
-        if state.settings and not resuming.has_nothing_to_lose(state):
+        settings = self._settings(tracking_uri, options.experiment or (before.experiment if before else None))
+        if before and not resuming.has_nothing_to_lose(state):
             resuming.require_comparable(state, settings, options.resume == "force", self.folder)
         if salvages:  # only now, so that a call that is refused changes nothing
             folders.salvage(self.folder)
@@ -202,58 +160,148 @@ class SearchCall:
             state = SearchState()
         return state, settings, tracking_uri
 
-    def _plan(self, state: SearchState, settings: dict[str, Any]) -> Journal:
+    def _settings(self, tracking_uri: str, experiment: str | None) -> Settings:
+        options, space, data = self._options, self._options.search_space, self._data
+        return Settings(
+            name=self.folder.name,
+            trainer=self._trainer.name,
+            metric=options.metric,
+            mode=options.mode,
+            trials=options.trials,
+            epochs=options.epochs,
+            scheduler=options.scheduler,
+            seed=options.seed,
+            confirm=options.confirm,
+            parallel=options.parallel,
+            gpus=options.gpus,
+            workers=options.workers,
+            validation=options.validation,
+            trial_memory=options.trial_memory_bytes,
+            sampler=options.sampler_name,
+            space=space.describe(),
+            dimensions={name: (each.kind, list(each.values)) for name, each in space.dimensions.items()},
+            source=provenance.describe(),
+            varying=space.varying,
+            data=DataSummary(data.path, inside(data).manifest.fingerprint, data.counts) if data else None,
+            code=self._bundle.code,
+            captured=self._bundle.captured,
+            incidental=self._bundle.incidental,
+            values=self._bundle.values,
+            experiment=experiment,
+            tracking_uri=without_secrets(tracking_uri),
+        )
+
+    def _search(self, state: SearchState, settings: Settings, tracker: Tracker, tracking_uri: str) -> bool:
+        """Returns whether any trial had to be run."""
+        is_new = not state.calls
+        journal = self._open_call(state, settings)
+        watch = room = None
+        if trials := work_left(state, self._options):
+            watch = DatasetWatch(inside(self._data).folder, inside(self._data).manifest) if self._data else None
+            room = self._find_room(trials)
+        if is_new:  # only now, when nothing is left that could refuse this call
+            folders.clear(self.folder)
+        else:
+            folders.clear_mailboxes(self.folder, state.call_ids)
+        journal.flush()
+        self.opened.set()
+        tracker.follow(self.folder, tracking_uri)
+
+        outcome: CallOutcome = "failed"
+        reason = None
+        try:
+            if room:
+                self._run_trials(state, journal, watch, *room)
+            if not state.ranked():
+                raise SparkMLError(why_no_result(state))
+            outcome = "finished"
+        except KeyboardInterrupt:
+            outcome = "interrupted"
+            log.info(f"Interrupted. Run the same command again to resume {self.folder}.")
+            raise
+        except Exception as error:
+            reason = without_secrets(str(error))
+            raise
+        finally:
+            self._close_call(state, journal, outcome, reason)
+            tracker.finish()
+        return room is not None
+
+    def _open_call(self, state: SearchState, settings: Settings) -> Journal:
         """Adds this call's first records to the state, and to a journal that has yet to write them."""
-        options, before = self._options, state.settings
+        options = self._options
+        before = state.settings if state.calls else None
         journal = Journal(self.folder, state.length if before else 0)
         # Where no trial has a score, the same call again is a second try, whatever `retry_failed` says.
-        retries_all = options.retry_failed or resuming.has_no_result(state)
+        retries = (options.retry_failed or resuming.has_no_result(state)) and resuming.has_failures(state)
         longer = resuming.trials_to_extend(state, settings)
         if before:
-            has_work = bool(longer or work_left(state, options) or (retries_all and resuming.has_failures(state)))
-            resuming.check_new_metric(state, settings, has_work, self.folder)
+            resuming.check_new_metric(
+                state, settings, bool(longer or retries or work_left(state, options)), self.folder
+            )
             resuming.warn_of_changes(state, settings)
             ended = sum(trial.is_final for trial in state.trials)
             log.info(f"Resuming {self.folder}, where {plural(ended, 'trial')} had ended.")
         else:
-            state.apply(journal.add("search", format_version=FORMAT_VERSION, id=uuid.uuid4().hex))
-        settings = settings | {"trials": planned_trials(state, options)}
-        state.apply(journal.add("opened", settings=settings, turn=self._lease.generation))
-        for retry in resuming.trials_to_retry(state, before, self.folder) if before and retries_all else ():
-            fields = {"after_epoch": retry.after_epoch, "set_by": list(retry.set_by)}
-            state.apply(journal.add("retried", trial=retry.trial.number, **fields))
-        state.apply_all(journal.add("extended", trial=trial.number) for trial in longer)
+            state.apply(journal.add(SearchCreated(FORMAT_VERSION, uuid.uuid4().hex)))
+        settings = replace(settings, trials=planned_trials(state, options))
+        state.apply(journal.add(CallOpened(settings, self._lease.generation)))
+        if before and retries:
+            state.apply_all(map(journal.add, resuming.trials_to_retry(state, before, self.folder)))
+        state.apply_all(journal.add(TrialExtended(trial.number)) for trial in longer)
         folders.require_checkpoints(self.folder, [trial for trial in state.everything if not trial.is_final])
         return journal
 
-    def _drive(
+    def _close_call(self, state: SearchState, journal: Journal, outcome: CallOutcome, reason: str | None) -> None:
+        with suppress(OSError, SparkMLError):  # then the journal just stops, as it does when a driver is killed
+            self._lease.check()
+            spent = {use: round(seconds, 2) for use, seconds in self._slot_seconds.items()}
+            state.apply(journal.add(CallClosed(outcome, reason, spent)))
+            journal.flush()
+            journal.merge()
+
+    def _find_room(self, trials: int) -> tuple[Session, Layout]:
+        session, options = Session(self.spark), self._options
+        layout = plan_layout(session, options.parallel, options.gpus, trials, options.workers)
+        if self._trainer.framework or self._bundle.libraries & {"tensorflow", "keras"}:
+            checks.require_memory_for_tensorflow(session, layout.gpus)
+        return session, layout
+
+    def _run_trials(
         self, state: SearchState, journal: Journal, watch: DatasetWatch | None, session: Session, layout: Layout
     ) -> None:
         options, folder = self._options, self.folder
         log.info(layout.describe())
-        preload = Preload.guess(options.trainer, self._bundle)
         box = folder / mailbox.FOLDER / self._lease.generation
-        bundle = self._bundle.sent_through(box)
-        program = TrialProgram(bundle, preload, folder, Goal(options.metric, options.mode), self._data)
-        spec = SlotSpec(folder, box, self._lease.path, layout, pickle.dumps(program), options.trial_memory)
+        preload = Preload.guess(self._trainer.framework, self._bundle)
+        program = TrialProgram(self._bundle.sent_through(box), preload, folder, options.goal, self._data)
+        spec = SlotSpec(folder, box, self._lease.path, layout, pickle.dumps(program), options.trial_memory_bytes)
 
-        def launch(job: int, seat: int) -> Job:
-            return session.start(lambda _: run_slot(spec, job, seat), 1, f"sparkml: {folder.name}", layout.gpus)
+        def launch(job: int, index: int) -> Job:
+            return session.start(lambda _: run_slot(spec, job, index), 1, f"sparkml: {folder.name}", layout.gpus)
+
+        def tick() -> None:
+            self._lease.check()
+            if self.interrupt.is_set():
+                raise KeyboardInterrupt
+            show(state)
 
         if self._lease.took_over:
-            time.sleep(1.5 * mailbox.Pace(box).heartbeat)  # the last driver's slots notice its death within a beat
+            time.sleep(1.5 * mailbox.Polling(box).heartbeat)  # the last driver's slots notice its death within a beat
         with closing(Pool(box, layout, launch)) as pool, self.displayed() as show:
-
-            def tick() -> None:
-                self._lease.check()
-                if self.interrupt.is_set():
-                    raise KeyboardInterrupt
-                show(state)
-
             pool.resize(layout.slots)  # the slots come up while the sampler is being loaded
-            driver = Driver(folder, state, journal, pool, options, watch)
-            self._slot_seconds = driver.slot_seconds
+            loop = SearchLoop(folder, state, journal, pool, options, watch)
+            self._slot_seconds = loop.slot_seconds
             try:
-                driver.run(tick)
+                loop.run(tick)
             finally:
                 show(state, last=True)
+
+    def _tell(self, result: SearchResult, has_run_trials: bool) -> None:
+        state, best = inside(result).state, result.best
+        took = duration(time.monotonic() - self._started)
+        log.info(f"Done in {took}. The best is trial {best.number}, with {state.goal.metric} {best.score:.5g}.")
+        spending = leaderboard.spending_line(state) if has_run_trials else ""
+        verdict = result.confirmation.verdict if result.confirmation else ""
+        for line in filter(None, (leaderboard.changes_line(state), spending, verdict)):
+            log.info(line)

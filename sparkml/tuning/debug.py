@@ -5,35 +5,37 @@ from __future__ import annotations
 import tempfile
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 from sparkml.dataset.dataset import Dataset, as_dataset
 from sparkml.errors import UsageError
+from sparkml.search.goal import Goal
+from sparkml.search.paths import trial_folder
 from sparkml.search.space import json_value
-from sparkml.search.state import Goal, TrialState
+from sparkml.slots.messages import Metrics, Reported, Start, TrialEvent
 from sparkml.storage import Local, PathLike
 from sparkml.training import frameworks
-from sparkml.training.program import train
+from sparkml.training.program import run_trainer
+from sparkml.training.runtime import TrialRuntime
+from sparkml.training.trainer import trainer_of
 from sparkml.training.trial import Trial
-from sparkml.tuning.driver import start_order
-from sparkml.tuning.options import needs_data
 
 
-class _Notebook:
-    """Stands in for the slot: it notes what is reported, and never has an order."""
+class _Listener:
+    """Stands in for the pipe to a slot. It notes what is reported, and never has an order."""
 
     def __init__(self) -> None:
-        self.epochs: dict[int, dict[str, float]] = {}
+        self.epochs: dict[int, Metrics] = {}
 
-    def send(self, event: dict[str, Any]) -> None:
-        if event["type"] == "reported":
-            self.note(event["epoch"], event["metrics"])
+    def send(self, event: TrialEvent) -> None:
+        if isinstance(event, Reported):
+            self.epochs.setdefault(event.epoch, {}).update(event.metrics)
 
-    def note(self, epoch: int, metrics: Mapping[str, Any]) -> None:
-        self.epochs.setdefault(epoch, {}).update({name: float(value) for name, value in metrics.items()})
-
-    def poll(self) -> bool:
+    def poll(self, timeout: float = 0) -> bool:
         return False
+
+    def recv(self) -> NoReturn:
+        raise EOFError
 
 
 def debug_trial(
@@ -46,20 +48,47 @@ def debug_trial(
     seed: int = 0,
     number: int = 0,
 ) -> list[dict[str, float]]:
-    """Runs one trial here, with no Spark and no MLflow, and returns each epoch's metrics. Nothing is kept.
+    """Runs one trial in this process, with no Spark and no MLflow. Nothing is kept.
 
-    Breakpoints work, and an exception reaches the caller. To repeat a trial of a search, pass its `params`, `seed`
-    and `number`. `metric` names what the trainer returns, if that is a bare number.
+    Breakpoints work, and the trainer's exceptions reach the caller. To repeat a trial of a search, pass its `params`,
+    `seed` and `number`.
+
+    Args:
+        trainer: As for `tune`.
+        data: As for `tune`.
+        params: The trial's params.
+        metric: The name for what the trainer returns, if that is a bare number.
+        epochs: The most epochs to train for.
+        seed: The trial's seed.
+        number: The trial's number.
+
+    Returns:
+        The metrics of each epoch.
+
+    Raises:
+        SparkMLError: If the trainer needs a dataset and has none.
+
+    Example:
+        >>> sparkml.debug_trial(lambda trial: trial.params["x"] ** 2, params={"x": 3})
+        [{'loss': 9.0}]
     """
-    if data is None and needs_data(trainer):
+    if data is None and trainer_of(trainer).needs_data:
         raise UsageError(f"{type(trainer).__name__} needs a dataset. Pass one as data.")
-    goal, notebook = Goal(metric), _Notebook()
-    order = {"trial": number, "attempt": 1, **start_order(TrialState(number, json_value(params), seed, goal), epochs)}
+    start = Start(
+        trial=number,
+        attempt=1,
+        number=number,
+        params=json_value(params),
+        seed=seed,
+        epochs=epochs,
+        folder=trial_folder(number),
+    )
+    listener = _Listener()
     with tempfile.TemporaryDirectory(prefix="sparkml-debug-") as scratch:
         frameworks.seed_libraries(seed)
-        dataset = None if data is None else as_dataset(data)
-        trial = Trial(order, notebook, Local(scratch), Path(scratch), goal, dataset)
-        trial._checks_metric = False
-        if returned := train(trainer, trial, haltable=False)["returned"]:
-            notebook.note(max(notebook.epochs, default=1), returned)
-    return list(notebook.epochs.values())
+        runtime = TrialRuntime(start, listener, Local(scratch), Path(scratch), Goal(metric))
+        runtime.checks_metric = False
+        outcome = run_trainer(trainer, Trial(runtime, None if data is None else as_dataset(data)), haltable=False)
+    if outcome.returned:
+        listener.send(Reported(max(listener.epochs, default=1), outcome.returned))
+    return list(listener.epochs.values())

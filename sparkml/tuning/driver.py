@@ -1,294 +1,384 @@
-"""The search's one decision maker. Every decision is in the journal before any slot hears of it."""
+"""The search's one decision maker: events go in, and journal records and orders come out.
+
+It does no I/O and reads no clock, so a test can run it against simulated slots. `loop.py` connects it to real ones.
+"""
 
 from __future__ import annotations
 
-import math
-import time
-from collections import defaultdict
 from collections.abc import Callable
-from typing import Any
+from typing import assert_never
 
-from sparkml.dataset.watch import DatasetWatch
+from msgspec.structs import replace
+
 from sparkml.errors import SparkMLError
 from sparkml.logs import log
+from sparkml.option_types import seconds
 from sparkml.reports.leaderboard import ending_line
 from sparkml.search import stored
 from sparkml.search.evolution import perturbed
-from sparkml.search.journal import Journal
-from sparkml.search.schedulers import GO_ON, make_scheduler
-from sparkml.search.state import USABLE_STATES, SearchState, TrialState, log_path, trial_folder
-from sparkml.slots.mailbox import Message
-from sparkml.slots.pool import Pool, Slot
-from sparkml.storage import Location
-from sparkml.tuning.failures import MISSING_METRIC, EarlyFailures, missing_metric
+from sparkml.search.paths import log_path, trial_folder
+from sparkml.search.records import (
+    AttemptLost,
+    AttemptStarted,
+    CheckpointAdopted,
+    EpochReported,
+    Record,
+    TrialEnded,
+    TrialStopping,
+    stored_metrics,
+)
+from sparkml.search.schedulers import GO_ON, SCHEDULERS
+from sparkml.search.state import SearchState
+from sparkml.search.trial_state import TrialState
+from sparkml.slots.messages import (
+    AttemptEvent,
+    Blocked,
+    Cause,
+    Decided,
+    Dismiss,
+    Dismissed,
+    Diverged,
+    Ended,
+    Failed,
+    Finished,
+    Halt,
+    Lost,
+    Metrics,
+    Order,
+    Relay,
+    Reported,
+    ResumePoint,
+    Start,
+    TrialOrder,
+    Verdict,
+    Warned,
+)
+from sparkml.slots.pool import Slot
+from sparkml.tuning.failures import EarlyFailures, missing_metric
 from sparkml.tuning.options import TuneOptions
-from sparkml.tuning.queue import TrialQueue, reaches_target
-from sparkml.tuning.retention import Retention
+from sparkml.tuning.queue import TrialQueue
 from sparkml.tuning.worker_group import WorkerGroup
 
-# A trial that takes its executor down with it must not be tried for ever.
-_MOST_LOSSES = 3
-# A slow sampler with many idle slots must not hold up the verdicts of running trials.
-_ASSIGNING_SECONDS = 0.2
+_MOST_LOST_ATTEMPTS = 3  # a trial that takes its executor down with it must not be tried for ever
+_STOPPED = Finished("stopped")
+_OUT_OF_TIME = Failed(Cause.TIMEOUT, "The search's timeout passed before it gave a score.")
 
 
-def start_order(trial: TrialState, epochs: int) -> Message:
-    after, checkpoint = trial.resume_point()
-    best = trial.best_checkpoint_epoch() or 0
-    return {
-        "number": trial.number if trial.repeats is None else trial.repeats,
-        "params": trial.params,
-        "seed": trial.seed,
-        "epochs": epochs,
-        "folder": trial_folder(trial.number),
-        "first_verdict": None,
-        "told_to_stop": trial.told_to_stop and after == trial.epochs > 0,
-        "after_epoch": after,
-        "checkpoint": checkpoint,
-        "adopted": checkpoint != trial.checkpoints.get(after),
-        "best_checkpoint": trial.checkpoints.get(best),
-        "is_scored": after in trial.curve(),
-        "best_loss": trial.curve().get(best),
-        "replaces_version_1": f"{trial_folder(trial.number)}/{stored.MODEL}" in trial.without_ledger,
-    }
+def resume_point(trial: TrialState) -> ResumePoint:
+    """What a trial's next attempt takes over from its earlier ones."""
+    epoch, checkpoint = trial.resume_point()
+    costs = trial.costs()
+    return ResumePoint(
+        after_epoch=epoch,
+        checkpoint=checkpoint,
+        is_adopted=checkpoint != trial.checkpoints.get(epoch),
+        is_scored=epoch in costs,
+        told_to_stop=trial.told_to_stop and epoch > 0 and epoch == trial.epochs,
+        best_checkpoint=trial.best_checkpoint,
+        best_cost=costs.get(trial.best_checkpoint_epoch() or 0),
+        has_version_1_model=f"{trial_folder(trial.number)}/{stored.MODEL}" in trial.without_ledger,
+    )
 
 
 class Driver:
+    """Decides what runs, what stops, and how each trial has ended.
+
+    Args:
+        state: The search. The driver changes it only through `record`.
+        options: This call's options.
+        record: Adds a record to the journal's next write, and to `state`.
+        verdict_seconds: How long a trial may wait for a verdict.
+    """
+
     def __init__(
-        self,
-        folder: Location,
-        state: SearchState,
-        journal: Journal,
-        pool: Pool,
-        options: TuneOptions,
-        dataset: DatasetWatch | None = None,
+        self, state: SearchState, options: TuneOptions, record: Callable[[Record], None], verdict_seconds: float
     ) -> None:
-        self._dataset = dataset
-        self._state, self._journal, self._pool, self._options = state, journal, pool, options
-        self._deadline = time.monotonic() + (options.timeout or math.inf)
-        self._agenda = TrialQueue(state, options, self._record)
-        self._scheduler = make_scheduler(options.scheduler, options.epochs, options.seed)
+        self._state = state
+        self._options = options
+        self._record = record
+        self._verdict_seconds = verdict_seconds
+        self._queue = TrialQueue(state, options, record)
+        self._early_failures = EarlyFailures(options.search_space)
+        self._scheduler = SCHEDULERS[options.scheduler](options.epochs, options.seed)
         for trial in state.trials:
-            for epoch, loss in trial.curve().items():
-                self._scheduler.on_report(trial.number, epoch, loss)
-        self._triage = EarlyFailures(state, options.space)
-        self._running: dict[Slot, TrialState] = {}
-        self._crews: dict[TrialState, WorkerGroup] = {}
-        self.slot_seconds: dict[str, float] = defaultdict(float)
-        self._counted = time.monotonic()
-        self._adopting: dict[TrialState, Message] = {}  # told to stop, so as to go on from another's checkpoint
-        self._cut_off: dict[TrialState, Message] = {}  # halted, and how each ends if it has no score
-        self._retention = Retention(folder, state, self._lent_checkpoints)
-        self._warned: set[str] = set()
+            for epoch, cost in trial.costs().items():
+                self._scheduler.on_report(trial.number, epoch, cost)
 
-    def run(self, tick: Callable[[], None]) -> None:
-        """`tick` is called every turn, before anything is written."""
-        agenda = self._agenda
-        try:
-            while self._running or agenda.unstarted() or agenda.owes_last_round:
-                if not self._running and not agenda.unstarted():
-                    agenda.begin_last_round()
-                tick()
-                self._count_time()
-                for slot, event in self._pool.poll():
-                    getattr(self, f"_on_{event['type']}")(slot, event)
-                if self._dataset and self._running:
-                    self._dataset.look_when_due()
-                if time.monotonic() > self._deadline:
-                    self._time_out()
-                self._assign()
-                self._journal.flush()
-                self._pool.flush()
-                self._retention.sweep()
-                self._pool.resize((len(self._crews) + agenda.unstarted()) * self._options.workers)
-                time.sleep(self._pool.pace.driver_pause(len(self._pool)))
-        finally:
-            self._retention.close()
+        self._groups: dict[TrialState, WorkerGroup] = {}  # of the trials that are running
+        self._group_on: dict[Slot, WorkerGroup] = {}
+        self._adopting: dict[TrialState, CheckpointAdopted] = {}  # told to stop, so as to go on from a donor
+        self._halted: dict[TrialState, Finished | Failed] = {}  # with how each ends if it has no score
+        self._warnings: set[str] = set()
+        self._orders: list[tuple[Slot, Order]] = []
+        self._changed: list[TrialState] = []
 
-    def _record(self, kind: str, trial: int, **fields: Any) -> None:
-        self._state.apply(self._journal.add(kind, trial=trial, **fields))
+    # What the loop asks.
+
+    @property
+    def is_done(self) -> bool:
+        """Whether this call has nothing left to run."""
+        return not (self._groups or self._queue.unstarted() or self._queue.owes_last_round)
+
+    @property
+    def busy_slots(self) -> int:
+        """How many slots are running a worker."""
+        return len(self._group_on)
+
+    @property
+    def useful_slots(self) -> int:
+        """How many slots there is work for."""
+        return (len(self._groups) + self._queue.unstarted()) * self._options.workers
+
+    @property
+    def may_start_more(self) -> bool:
+        """Whether an idle slot may yet get a trial. One whose worker has been lost may have to start again."""
+        is_breaking_up = any(len(group.working) < len(group.slots) for group in self._groups.values())
+        return bool(self._queue.unstarted()) or self._queue.owes_last_round or is_breaking_up
+
+    def take_orders(self) -> list[tuple[Slot, Order]]:
+        """The orders since the last call. They must not be sent before the records so far are written."""
+        orders, self._orders = self._orders, []
+        return orders
+
+    def take_changed(self) -> list[TrialState]:
+        """The trials that have a new checkpoint, or have ended, since the last call."""
+        changed, self._changed = self._changed, []
+        return changed
+
+    def lent_checkpoints(self) -> set[tuple[int, int]]:
+        """The trial and epoch of each checkpoint that another trial goes on from, or may."""
+        if not self._scheduler.changes_params:
+            return set()
+        adopted = [trial.adoptions[-1] for trial in self._state.trials if trial.adoptions and not trial.is_final]
+        lent = {(each.donor, each.epoch) for each in adopted}
+        return lent | {(each.donor, each.epoch) for each in self._adopting.values()} | self._scheduler.donors()
+
+    # What the loop tells.
+
+    def begin_turn(self) -> None:
+        """Begins the last round, once all else has ended."""
+        if self._queue.owes_last_round and not self._groups and not self._queue.unstarted():
+            self._queue.begin_last_round()
+
+    def start_next(self, idle: list[Slot]) -> bool:
+        """Starts a trial on the first of these slots, and takes those off the list. Returns whether it did."""
+        workers, parallel = self._options.workers, self._options.parallel
+        if len(idle) < workers or (parallel and len(self._groups) >= parallel):
+            return False
+        trial = self._queue.next()
+        if trial is None:
+            return False
+        self._start(WorkerGroup(trial, idle[:workers]))
+        del idle[:workers]
+        return True
+
+    def handle(self, slot: Slot, event: AttemptEvent | Lost) -> None:
+        """Acts on a slot's event.
+
+        Raises:
+            SparkMLError: If the search has to stop.
+            OSError: If it has to stop because a trial cannot reach its storage.
+        """
+        group = self._group_on.get(slot)
+        if group is None:  # an idle slot was lost
+            return
+        match event:
+            case Reported():
+                self._judge(group, event)
+            case Decided():
+                for other in group.working:
+                    if other is not slot:
+                        self._tell(group, other, event)
+            case Warned():
+                self._warn_once(group.trial, event.text)
+            case Ended() | Lost():
+                self._end_worker(group, slot, event)
+            case _:
+                assert_never(event)
+
+    def time_out(self) -> None:
+        """Ends the search, since its `timeout` has passed."""
+        log.info(f"The timeout of {self._options.timeout:g} s has passed. The same call again goes on from here.")
+        self._queue.owes_last_round = False
+        self._halt_all(_OUT_OF_TIME)
+
+    # Starting and judging.
+
+    def _start(self, group: WorkerGroup) -> None:
+        options, trial = self._options, group.trial
+        attempt, resume = trial.attempts + 1, resume_point(trial)
+        place = replace(group.chief.place, slots=tuple(slot.place.slot for slot in group.slots))
+        self._record(AttemptStarted(trial.number, attempt, resume.after_epoch, place))
+        self._groups[trial] = group
+        first_verdict = None
+        if trial.repeats is None:  # a rerun is never stopped early
+            self._early_failures.on_start(trial)
+            first_verdict = self._scheduler.first_verdict if options.target is None else 1
+        for rank, slot in enumerate(group.slots):
+            self._group_on[slot] = group
+            order = Start(
+                trial=trial.number,
+                attempt=attempt,
+                number=trial.number if trial.repeats is None else trial.repeats,
+                params=trial.params,
+                seed=trial.seed,
+                epochs=options.epochs,
+                folder=trial_folder(trial.number),
+                resume=resume,
+                log=log_path(trial.number, attempt, rank),
+                rank=rank,
+                addresses=tuple(each.address for each in group.slots if each.address),
+                first_verdict=first_verdict,
+                verdict_seconds=self._verdict_seconds,
+                timeout=seconds(options.trial_timeout),
+                uses_sidecar=options.validation == "sidecar",
+                sidecar_gpus=options.validation_gpus,
+            )
+            self._orders.append((slot, order))
+
+    def _tell(self, group: WorkerGroup, slot: Slot, order: TrialOrder) -> None:
+        self._orders.append((slot, Relay(group.trial.number, group.trial.attempts, order)))
 
     def _warn_once(self, trial: TrialState, text: str) -> None:
-        if text not in self._warned:
-            self._warned.add(text)
+        if text not in self._warnings:
+            self._warnings.add(text)
             log.warning(f"{trial.name}: {text}")
 
-    def _assign(self) -> None:
-        deadline, idle, workers = time.monotonic() + _ASSIGNING_SECONDS, self._pool.idle(), self._options.workers
-        while len(idle) >= workers and len(self._crews) < (self._options.parallel or math.inf):
-            if time.monotonic() > deadline or not (trial := self._agenda.next()):
-                break
-            self._start(WorkerGroup(trial, idle[:workers]))
-            del idle[:workers]
-        may_restart = any(len(crew.working) < workers for crew in self._crews.values())
-        if not (self._agenda.unstarted() or self._agenda.owes_last_round or may_restart):
-            for slot in idle:
-                self._pool.dismiss(slot)
-        elif not self._crews:
-            self._pool.yield_if_stuck()
-
-    def _count_time(self) -> None:
-        now, busy, idle = time.monotonic(), len(self._running), len(self._pool.idle())
-        for use, slots in (("busy", busy), ("idle", idle), ("starting", max(0, len(self._pool) - busy - idle))):
-            self.slot_seconds[use] += slots * (now - self._counted)
-        self._counted = now
-
-    def _start(self, crew: WorkerGroup) -> None:
-        options, trial, attempt = self._options, crew.trial, crew.trial.attempts + 1
-        order = start_order(trial, options.epochs)
-        place = crew.chief.place | {"slots": [slot.place.get("slot", 0) for slot in crew.slots]}
-        self._record("started", trial.number, attempt=attempt, after_epoch=order["after_epoch"], place=place)
-        self._crews[trial] = crew
-        if trial.repeats is None:
-            self._triage.on_start(trial)
-            order["first_verdict"] = self._scheduler.first_verdict if options.target is None else 1
-        order |= {
-            "timeout": options.trial_timeout,
-            "verdict_wait": self._pool.pace.verdict_wait,
-            "addresses": [slot.address for slot in crew.slots] if options.workers > 1 else None,
-            "validation": options.validation,
-            "validation_gpus": options.validation_gpus,
-        }
-        for rank, slot in enumerate(crew.slots):
-            self._running[slot] = trial
-            self._send(slot, "start", log=log_path(trial.number, attempt, rank), rank=rank, **order)
-
-    def _send(self, slot: Slot, kind: str, **fields: Any) -> None:
-        trial = self._running[slot]
-        self._pool.send(slot, {"type": kind, "trial": trial.number, "attempt": trial.attempts, **fields})
-
-    def _on_decided(self, slot: Slot, event: Message) -> None:
-        for other in self._crews[self._running[slot]].working:
-            if other is not slot:
-                self._pool.send(other, event)
-
-    def _on_reported(self, slot: Slot, event: Message) -> None:
-        trial, epoch = self._running[slot], event["epoch"]
-        usage = {"usage": event["usage"]} if event.get("usage") else {}
+    def _judge(self, group: WorkerGroup, report: Reported) -> None:
+        trial, epoch = group.trial, report.epoch
         self._record(
-            "reported", trial.number, epoch=epoch, metrics=event["metrics"], checkpoint=event["checkpoint"], **usage
+            EpochReported(trial.number, epoch, stored_metrics(report.metrics), report.checkpoint, report.usage)
         )
-        if event["checkpoint"]:
-            self._retention.note(trial)
-        decision = GO_ON
-        loss = trial.goal.loss(trial.history[epoch]) if trial.goal.metric in event["metrics"] else None
-        if loss is not None and trial.repeats is None and trial not in self._adopting:
-            decision = self._scheduler.on_report(trial.number, epoch, loss)
+        if report.checkpoint:
+            self._changed.append(trial)
+        decision, cost = GO_ON, trial.goal.cost(report.metrics)
+        if cost is not None and trial.repeats is None and trial not in self._adopting:
+            decision = self._scheduler.on_report(trial.number, epoch, cost)
         if decision.donor is not None:
             self._plan_adoption(trial, self._state.get(decision.donor), epoch)
-        has_arrived = self._check_target(trial)
-        if (decision.stop or has_arrived) and epoch < self._options.epochs and not trial.told_to_stop:
-            self._record("stopping", trial.number)
+        has_reached_target = self._check_target(trial)
+        if (decision.stop or has_reached_target) and epoch < self._options.epochs and not trial.told_to_stop:
+            self._record(TrialStopping(trial.number))
         stop = trial.told_to_stop or trial in self._adopting
-        if event["waits"] or (stop and decision != GO_ON):
-            self._send(slot, "verdict", epoch=epoch, stop=stop)
+        if report.waits or (stop and decision != GO_ON):
+            self._tell(group, group.chief, Verdict(epoch, stop))
 
     def _plan_adoption(self, trial: TrialState, donor: TrialState, epoch: int) -> None:
         if epoch not in donor.checkpoints:
             self._warn_once(trial, "Population based training needs checkpoints. Pass checkpoint= to trial.report.")
             return
-        options = self._options
-        params = perturbed(options.space, donor.params_at(epoch), options.perturb or (), f"{trial.seed}:{epoch}")
-        self._adopting[trial] = {
-            "epoch": epoch,
-            "donor": donor.number,
-            "checkpoint": donor.checkpoints[epoch],
-            "params": params,
-        }
-
-    def _lent_checkpoints(self) -> set[tuple[int, int]]:
-        if self._options.scheduler != "pbt":
-            return set()
-        borrowed = [trial.adoptions[-1] for trial in self._state.trials if trial.adoptions and not trial.is_final]
-        return self._scheduler.donors() | {
-            (each["donor"], each["epoch"]) for each in (*borrowed, *self._adopting.values())
-        }
+        space, names = self._options.search_space, self._options.perturb or ()
+        params = perturbed(space, donor.params_at(epoch), names, f"{trial.seed}:{epoch}")
+        self._adopting[trial] = CheckpointAdopted(trial.number, epoch, donor.number, donor.checkpoints[epoch], params)
 
     def _check_target(self, trial: TrialState) -> bool:
-        if trial.repeats is not None or not reaches_target(trial, self._options):
+        """Whether a trial has reached the target. The first one that does ends the search."""
+        if trial.repeats is not None or not trial.goal.reaches(trial, self._options.target):
             return False
-        if self._agenda.takes_new:
+        if self._queue.takes_new:
             log.info(f"{trial.name} has reached the target, with {trial.goal.metric} {trial.score:.5g}.")
-            self._wind_up({"state": "stopped"}, spare=trial)
+            self._halt_all(_STOPPED, spare=trial)
         return True
 
-    def _time_out(self) -> None:
-        self._deadline, self._agenda.owes_last_round = math.inf, False
-        log.info(f"The timeout of {self._options.timeout:g} s has passed. The same call again goes on from here.")
-        self._wind_up({"state": "timed_out", "error": "The search's timeout passed before it gave a score."})
-
-    def _wind_up(self, unscored: Message, spare: TrialState | None = None) -> None:
-        """Starts no more trials, and ends the running ones in mid-epoch, each keeping its best model."""
-        self._agenda.takes_new = False
+    def _halt_all(self, if_unscored: Finished | Failed, spare: TrialState | None = None) -> None:
+        """Starts no more trials, and ends the running ones in mid-epoch. Each keeps its best model."""
+        self._queue.takes_new = False
         self._adopting.clear()
-        for trial, crew in self._crews.items():
-            self._cut_off[trial] = unscored
-            if trial is not spare and crew.chief in crew.working:
-                self._send(crew.chief, "halt")
-        while self._agenda.waiting:
-            trial = self._agenda.waiting.pop()
-            self._end(trial, unscored if trial.loss is None else {"state": "stopped"})
+        for trial, group in self._groups.items():
+            self._halted[trial] = if_unscored
+            if trial is not spare and group.chief in group.working:
+                self._tell(group, group.chief, Halt())
+        while self._queue.waiting:
+            trial = self._queue.waiting.pop()
+            self._halted[trial] = if_unscored
+            self._end_trial(trial, _STOPPED)
 
-    def _on_warning(self, slot: Slot, event: Message) -> None:
-        self._warn_once(self._running[slot], event["text"])
+    # Ending.
 
-    def _on_ended(self, slot: Slot, event: Message) -> None:
-        """An attempt is over once all its workers are, so that no trial ever runs twice at once."""
-        if (trial := self._running.pop(slot, None)) is None:
+    def _end_worker(self, group: WorkerGroup, slot: Slot, ending: Ended | Lost) -> None:
+        """An attempt is over only once all its workers are, so that no trial ever runs twice at once."""
+        del self._group_on[slot]
+        seconds_left = group.note_ending(slot, ending)
+        if seconds_left is not None:
+            for other in group.working:
+                self._tell(group, other, Dismiss(seconds_left))
+        if group.working:
             return
-        crew = self._crews[trial]
-        if (seconds := crew.leave(slot, event)) is not None:
-            for other in crew.working:
-                self._send(other, "disband", seconds=seconds)
-        if not crew.working:
-            del self._crews[trial]
-            slot, event = crew.ending()
-            (self._after_loss if event["type"] == "lost" else self._after_ending)(trial, slot, event)
-
-    _on_lost = _on_ended
-
-    def _after_ending(self, trial: TrialState, slot: Slot, event: Message) -> None:
-        if self._dataset and event["state"] not in USABLE_STATES:
-            self._dataset.look(f"{event.get('error')} {event.get('traceback')}")
-        if event["state"] == "blocked":  # the trial is not at fault, and goes on when the search is resumed
-            if event["errno"] is None:
-                raise SparkMLError(event["error"])
-            raise OSError(
-                event["errno"], f"{trial.name} could not reach its storage on {slot.place['host']}: {event['error']}"
-            )
-        if (adoption := self._adopting.pop(trial, None)) and event["state"] == "stopped":
-            self._record("adopted", trial.number, **adoption)
-            self._agenda.waiting.insert(0, trial)
-            return
-        returned = event.get("returned", {})
-        if event["state"] in USABLE_STATES and trial.loss is None and trial.goal.metric not in returned:
-            missing: Message = {"state": "failed", "error": missing_metric(trial, returned), "cause": MISSING_METRIC}
-            missing["lacks_only_the_metric"] = event["state"] == "complete"
-            event |= self._cut_off.get(trial, missing)
-        self._end(trial, event)
-        if trial.is_usable:
-            self._check_target(trial)
-
-    def _after_loss(self, trial: TrialState, slot: Slot, event: Message) -> None:
-        self._adopting.pop(trial, None)
-        self._record("lost", trial.number, reason=event["reason"])
-        if trial in self._cut_off:
-            self._end(trial, self._cut_off[trial] if trial.loss is None else {"state": "stopped"})
-        elif trial.losses >= _MOST_LOSSES:
-            error = f"It lost its slot {trial.losses} times in a row, and may be the cause: {event['reason']}"
-            self._end(trial, {"state": "failed", "error": error, "cause": "lost"})
+        del self._groups[group.trial]
+        slot, ending = group.ending()
+        if isinstance(ending, Lost):
+            self._after_lost_attempt(group.trial, slot, ending.reason)
         else:
-            start = f"after epoch {after}" if (after := trial.resume_point()[0]) else "from the start"
-            log.warning(
-                f"{trial.name} lost its slot on {slot.place['host']}, and will go on {start}: {event['reason']}"
-            )
-            self._agenda.waiting.append(trial)
+            self._after_attempt(group.trial, slot, ending)
 
-    def _end(self, trial: TrialState, event: Message) -> None:
-        keys = ("state", "error", "traceback", "returned", "model", "usage", "lacks_only_the_metric")
-        kept = {key: event[key] for key in keys if event.get(key)}
-        self._record("ended", trial.number, **kept)
-        self._retention.note(trial)
-        log.info(ending_line(trial, self._options.space.varying))
-        if reason := self._triage.on_end(trial, event.get("cause")):
+    def _after_attempt(self, trial: TrialState, slot: Slot, ending: Ended) -> None:
+        outcome, adoption = ending.outcome, self._adopting.pop(trial, None)
+        match outcome:
+            case Finished(state="stopped") if adoption:
+                self._record(adoption)
+                self._queue.waiting.insert(0, trial)
+            case Finished() | Diverged() | Failed():
+                self._end_trial(trial, outcome, ending.usage)
+                if trial.is_usable:
+                    self._check_target(trial)
+            case Blocked():  # the trial is not at fault, and goes on when the search is resumed
+                if outcome.errno is None:
+                    raise SparkMLError(outcome.error)
+                where = f"{trial.name} could not reach its storage on {slot.place.host}"
+                raise OSError(outcome.errno, f"{where}: {outcome.error}")
+            case Dismissed():
+                raise AssertionError("the ending that caused a dismissal always takes precedence over it")
+            case _:
+                assert_never(outcome)
+
+    def _after_lost_attempt(self, trial: TrialState, slot: Slot, reason: str) -> None:
+        self._adopting.pop(trial, None)
+        self._record(AttemptLost(trial.number, reason))
+        if trial in self._halted:
+            self._end_trial(trial, _STOPPED)
+        elif trial.lost_attempts >= _MOST_LOST_ATTEMPTS:
+            error = f"It lost its slot {trial.lost_attempts} times in a row, and may be the cause: {reason}"
+            self._end_trial(trial, Failed(Cause.LOST_SLOTS, error))
+        else:
+            epoch = trial.resume_point()[0]
+            start = f"after epoch {epoch}" if epoch else "from the start"
+            log.warning(f"{trial.name} lost its slot on {slot.place.host}, and will go on {start}: {reason}")
+            self._queue.waiting.append(trial)
+
+    def _end_trial(
+        self, trial: TrialState, outcome: Finished | Diverged | Failed, usage: Metrics | None = None
+    ) -> None:
+        record = TrialEnded(trial.number, "failed", usage=usage or {})
+        failure = None
+        match outcome:
+            case Finished():
+                returned = stored_metrics(outcome.returned)
+                record = replace(record, state=outcome.state, returned=returned, model=outcome.model)
+                failure = self._lack_of_score(trial, outcome)
+                if failure and failure.cause is Cause.MISSING_METRIC:
+                    record = replace(record, lacks_only_the_metric=outcome.state == "complete")
+            case Diverged():
+                record = replace(
+                    record, state="diverged", error=outcome.error, returned=stored_metrics(outcome.returned)
+                )
+            case Failed():
+                failure = outcome
+            case _:
+                assert_never(outcome)
+        if failure:
+            state = "timed_out" if failure.cause is Cause.TIMEOUT else "failed"
+            record = replace(record, state=state, error=failure.error, cause=failure.cause, traceback=failure.traceback)
+        self._record(record)
+        self._changed.append(trial)
+        log.info(ending_line(trial, self._options.search_space.varying))
+        if reason := self._early_failures.on_end(trial, failure):
             raise SparkMLError(reason)
+
+    def _lack_of_score(self, trial: TrialState, outcome: Finished) -> Failed | None:
+        """The failure that it is for a trial to finish without a score, if it has none and that is one."""
+        if trial.cost is not None or trial.goal.is_given(outcome.returned):
+            return None
+        if trial not in self._halted:
+            return missing_metric(trial, outcome.returned)
+        if_unscored = self._halted[trial]
+        return if_unscored if isinstance(if_unscored, Failed) else None

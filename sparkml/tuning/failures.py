@@ -4,75 +4,83 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from difflib import get_close_matches
+from itertools import takewhile
 
 from sparkml.errors import some
 from sparkml.search import stored
+from sparkml.search.paths import trial_folder
 from sparkml.search.space import Space, canonical
-from sparkml.search.state import SearchState, TrialState, trial_folder
+from sparkml.search.state import SearchState
+from sparkml.search.trial_state import TrialState
+from sparkml.slots.messages import Cause, Failed
 
-MISSING_METRIC = "missing metric"
 _ENOUGH = 4
+_ENOUGH_IF_MISNAMED = 2  # where the trials report, but not the search's metric
 _ENOUGH_IF_EXPLAINED = 12  # where the trials also share a param's value, as the first ones of a grid do
 
 
 class EarlyFailures:
-    """Looks at the first trials of one call of `tune`, in their order: failures end sooner than healthy trials."""
+    """Watches the first trials of one call in the order of their starts, since failures end before healthy trials."""
 
-    def __init__(self, state: SearchState, space: Space) -> None:
-        self._state, self._space = state, space
+    def __init__(self, space: Space) -> None:
+        self._space = space
         self._started: list[TrialState] = []
-        self._causes: dict[int, str | None] = {}
+        self._ways: dict[TrialState, tuple[Cause, str]] = {}
 
     def on_start(self, trial: TrialState) -> None:
+        """Notes an attempt at a trial."""
         if len(self._started) < _ENOUGH_IF_EXPLAINED and trial not in self._started:
             self._started.append(trial)
 
-    def on_end(self, trial: TrialState, cause: str | None) -> str | None:
-        """Why the search should stop, if it should."""
+    def on_end(self, trial: TrialState, failure: Failed | None) -> str | None:
+        """Notes that a trial has ended. Returns why the search should stop, if it should."""
         if trial not in self._started:
             return None
-        self._causes[trial.number] = cause
-        first = self._causes.get(self._started[0].number)
-        alike = []
-        for each in self._started:
-            if first is None or self._causes.get(each.number) != first:
-                break
-            alike.append(each)
-        if any(each.is_usable or (each.score is not None and not each.is_final) for each in self._started):
+        if failure and failure.cause is not Cause.TIMEOUT:  # slow trials say nothing about the trainer
+            self._ways[trial] = failure.cause, failure.signature
+        way = self._ways.get(self._started[0])
+        shows_promise = any(each.is_usable or (each.score is not None and not each.is_final) for each in self._started)
+        if way is None or shows_promise:
             return None
-        enough = _ENOUGH
-        if first == MISSING_METRIC:
-            enough = 2 if all(each.history for each in alike) else _ENOUGH
-        elif any(len({canonical(each.params.get(name)) for each in alike}) == 1 for name in self._space.varying):
-            enough = _ENOUGH_IF_EXPLAINED
-        if len(alike) < enough:
+        alike = list(takewhile(lambda each: self._ways.get(each) == way, self._started))
+        if len(alike) < self._enough(way[0], alike):
             return None
-        return f"The first {len(alike)} trials all failed in the same way, so the search stopped.\n{explain(alike[0])}"
+        return f"The first {len(alike)} trials all failed in the same way, so the search stopped.\n{_explain(alike[0])}"
+
+    def _enough(self, cause: Cause, alike: list[TrialState]) -> int:
+        if cause is Cause.MISSING_METRIC:
+            return _ENOUGH_IF_MISNAMED if all(each.history for each in alike) else _ENOUGH
+        for name in self._space.varying:
+            if len({canonical(each.params.get(name)) for each in alike}) == 1:
+                return _ENOUGH_IF_EXPLAINED
+        return _ENOUGH
 
 
-def explain(trial: TrialState) -> str:
+def _explain(trial: TrialState) -> str:
     told = f"{trial.name}: {trial.error}"
     return f"{told}\n\n{trial.traceback.rstrip()}" if trial.traceback else told
 
 
 def why_no_result(state: SearchState) -> str:
+    """The error for a search that has no best trial."""
     counts = ", ".join(f"{count} {name}" for name, count in state.counts().items()) or "none has started"
     culprit = next((trial for trial in state.trials if trial.error), None)
     lines = [f"No trial gave a result ({counts})."]
     if culprit:
-        lines.append(explain(culprit))
+        lines.append(_explain(culprit))
         if epochs := sorted(culprit.checkpoints_worth_keeping()):
             folder = f"{trial_folder(culprit.number)}/{stored.CHECKPOINTS}"
             lines.append(f"Its checkpoints are kept in {folder}, in the search's folder. Their epochs: {some(epochs)}.")
-    if any(trial.state in ("failed", "timed_out") and trial.score is not None for trial in state.trials):
+    if any(trial.can_be_retried and trial.score is not None for trial in state.trials):
         lines.append("To go on with the failed trials, pass retry_failed=True to tune, or call train again.")
     return "\n".join(lines)
 
 
-def missing_metric(trial: TrialState, returned: Iterable[str]) -> str:
+def missing_metric(trial: TrialState, returned: Iterable[str]) -> Failed:
+    """The failure of a trial that has ended without the search's metric. `returned` names what it returned."""
     metric = trial.goal.metric
     given = list(dict.fromkeys(name for names in (*trial.history.values(), returned) for name in names))
-    if not given:
-        return f"It never gave the metric {metric!r}. Return it, or pass it to trial.report."
-    hint = "".join(f" Did you mean {name!r}?" for name in get_close_matches(metric, given, n=1))
-    return f"It never gave the metric {metric!r}. It gave: {some(given, 20)}.{hint}"
+    advice = f"It gave: {some(given, 20)}." if given else "Return it, or pass it to trial.report."
+    for close in get_close_matches(metric, given, n=1):
+        advice += f" Did you mean {close!r}?"
+    return Failed(Cause.MISSING_METRIC, f"It never gave the metric {metric!r}. {advice}")

@@ -9,13 +9,24 @@ import re
 import time
 import uuid
 from collections.abc import Iterable
-from contextlib import suppress
 
 from sparkml.errors import SparkMLError
 from sparkml.logs import log, plural
 from sparkml.search import journal, stored
-from sparkml.search.journal import Journal, JournalDamage, Record
-from sparkml.search.state import SearchState, TrialState, log_path, trial_folder
+from sparkml.search.journal import Journal, JournalDamage
+from sparkml.search.paths import log_path, trial_folder
+from sparkml.search.records import (
+    AttemptStarted,
+    CallOpened,
+    CheckpointsDropped,
+    EpochReported,
+    Record,
+    Salvaged,
+    TrialEnded,
+    TrialExtended,
+)
+from sparkml.search.state import SearchState
+from sparkml.search.trial_state import TrialState
 from sparkml.slots import lease, mailbox
 from sparkml.storage import Location, ledger
 from sparkml.storage.ledger import Ledger
@@ -81,8 +92,8 @@ def salvage(folder: Location) -> None:
     logs = _unrecorded_logs(folder, _trial_names(folder), _logs_of(state))
     is_cut = bool(damage or logs)
     # A trial's model has one path, so one that trained on after the cut has replaced the model that is recorded.
-    later = [record for record in _sound_records(folder) if record["n"] >= state.length]
-    replaced = {record.get("model") for record in later}
+    later = [record for record in _sound_records(folder) if record.n >= state.length]
+    replaced = {record.model for record in later if isinstance(record, TrialEnded)}
     without_model = [
         trial
         for trial in state.everything
@@ -104,16 +115,16 @@ def salvage(folder: Location) -> None:
             (folder / path).move_to(aside / path)
         _cut_journal(folder, state.length, aside)
         log.warning(f"Going on from the first {plural(state.length, 'record')}. All later work is now in {aside}.")
-    if not state.settings:
+    if not state.calls:
         return
     writer = Journal(folder, state.length)
     if is_cut:
-        writer.add("salvaged")
+        writer.add(Salvaged())
     for trial in state.everything:
         if unsound := _unsound_checkpoints(folder, trial, len(state.trials) == 1 or trial in without_model):
-            writer.add("dropped", trial=trial.number, checkpoints=unsound)
+            writer.add(CheckpointsDropped(trial.number, unsound))
         if trial in without_model:
-            writer.add("extended", trial=trial.number)
+            writer.add(TrialExtended(trial.number))
     writer.flush()
 
 
@@ -143,20 +154,20 @@ def clear(folder: Location) -> None:
         for inner in (stored.CHECKPOINTS, stored.MODEL, ledger.FOLDER):
             (folder / stored.TRIALS / name / inner).delete_if_empty()
         (folder / stored.TRIALS / name).delete_if_empty()
-    clear_mailboxes(folder, [record["turn"] for record in records if "turn" in record])
+    clear_mailboxes(folder, [each.call_id for each in records if isinstance(each, CallOpened) and each.call_id])
     store.remove_link(folder)
     for file in reversed(files):  # so that what is left is always whole
         file.delete_file()
 
 
-def clear_mailboxes(folder: Location, turns: list[str]) -> None:
+def clear_mailboxes(folder: Location, call_ids: list[str]) -> None:
     """Deletes the mailboxes that these calls left behind, as one does when its driver is killed."""
-    for name in set((folder / mailbox.FOLDER).names()) & set(turns):
+    for name in set((folder / mailbox.FOLDER).names()) & set(call_ids):
         (folder / mailbox.FOLDER / name).delete()
 
 
 def _needed_to_go_on(trial: TrialState) -> set[str]:
-    paths = (trial.resume_point()[1], trial.checkpoints.get(trial.best_checkpoint_epoch() or 0))
+    paths = (trial.resume_point()[1], trial.best_checkpoint)
     return {path for path in paths if path}
 
 
@@ -183,18 +194,16 @@ def _logs_of(state: SearchState) -> set[str]:
     return {
         log_path(trial.number, attempt, rank)
         for trial in state.everything
-        for attempt, (slots, _, _) in enumerate(trial.spans, 1)
-        for rank in range(len(slots))
+        for attempt, span in enumerate(trial.spans, 1)
+        for rank in range(len(span.place.slots))
     }
 
 
 def _recorded_logs(records: list[Record]) -> set[str]:
     logs: set[str] = set()
     for record in records:
-        if record["type"] == "started":
-            with suppress(KeyError, TypeError, ValueError):  # damage that version 1 could not see
-                ranks = range(len(record["place"].get("slots", [0])))
-                logs.update(log_path(record["trial"], record["attempt"], rank) for rank in ranks)
+        if isinstance(record, AttemptStarted):
+            logs.update(log_path(record.trial, record.attempt, rank) for rank in range(len(record.place.slots)))
     return logs
 
 
@@ -213,16 +222,16 @@ def _ledgers(folder: Location, records: list[Record]) -> dict[str, Ledger]:
     ]
     ledgers = {path: stored.ledger_of(folder, path) for path in paths}
     for record in records:
-        path = record.get("checkpoint") or record.get("model")
-        if "checksum" not in record and path and path not in ledgers and _is_in_its_trial(path, record):
-            ledgers[path] = stored.ledger_of(folder, path, is_version_1=True)
+        if record.checksum is None and isinstance(record, EpochReported | TrialEnded):
+            path = record.checkpoint if isinstance(record, EpochReported) else record.model
+            if path and path not in ledgers and _is_in_trial(path, record.trial):
+                ledgers[path] = stored.ledger_of(folder, path, is_version_1=True)
     return ledgers
 
 
-def _is_in_its_trial(path: object, record: Record) -> bool:
-    if not isinstance(path, str) or type(record.get("trial")) is not int:
-        return False
-    return path.startswith(f"{trial_folder(record['trial'])}/") and ".." not in path.split("/")
+def _is_in_trial(path: str, number: int) -> bool:
+    """Version 1 has no checksums, so a path that it records may be damaged."""
+    return path.startswith(f"{trial_folder(number)}/") and ".." not in path.split("/")
 
 
 def _move_aside(each: Ledger, folder: Location, aside: Location) -> None:
@@ -244,5 +253,7 @@ def _cut_journal(folder: Location, length: int, aside: Location) -> None:
         path, kept = folder / journal.FOLDER / name, length - firsts[name]
         if kept <= 0:
             path.delete_file()
-        elif len(lines := path.read().split(b"\n")) > kept:
+            continue
+        lines = path.read().split(b"\n")
+        if len(lines) > kept:
             path.write(b"".join(line + b"\n" for line in lines[:kept]), durable=True)

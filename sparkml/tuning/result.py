@@ -9,27 +9,32 @@ from typing import TYPE_CHECKING, Any
 
 from sparkml import pages
 from sparkml.errors import SparkMLError
-from sparkml.logs import log
+from sparkml.handles import Handle
 from sparkml.reports import search_page
-from sparkml.search import stored as storing
-from sparkml.search.changes import Subject
 from sparkml.search.confirmation import Confirmation, confirmation_of
-from sparkml.search.state import SearchState, TrialState, read_log
+from sparkml.search.state import SearchState
+from sparkml.search.trial_state import State
 from sparkml.storage import Location, PathLike, locate
-from sparkml.tracking import results
 from sparkml.tracking.store import read_link
 from sparkml.training import saved
 from sparkml.tuning.failures import why_no_result
+from sparkml.tuning.stored import StoredSearch, StoredTrial
 
 if TYPE_CHECKING:
+    import optuna
     import pandas as pd
 
+COLUMNS = ("number", "state", "score", "epochs", "attempts", "error")
 
-class TrialResult:
-    """One trial of a search.
+
+class TrialResult(Handle[StoredTrial]):
+    """One trial of a search. Get one from `train`, `SearchResult.best` or `SearchResult.trial`.
 
     Attributes:
-        number, params, state, error: As in `SearchResult.trials`.
+        number: Counts the search's trials from 0.
+        params: Its params.
+        state: `complete`, `stopped`, `diverged`, `failed` or `timed_out`. Until it has ended, `running` or `waiting`.
+        error: Why it ended badly, or None.
         score: Its best finite value of the search's metric, or None.
         metrics: All the metrics of its best epoch.
         seed: What its libraries were seeded with.
@@ -37,17 +42,25 @@ class TrialResult:
             may then not be comparable with those of later trials.
         adoptions: Under population based training, the `epoch`, the `donor` and the new `params` of each time that it
             went on from another trial's checkpoint.
+
+    Example:
+        >>> best = sparkml.open_search("runs/flowers").best
+        >>> print(best.score, best.params)
     """
 
-    def __init__(self, folder: Location, trial: TrialState, search: SearchState) -> None:
-        self._folder, self._trial, self._search_id = folder, trial, search.id
-        self._data = search.calls[max(trial.calls, default=-1)]["data"]  # what it was last trained on
-        self.number, self.state, self.error, self.score = trial.number, trial.state, trial.error, trial.score
-        self.params, self.metrics = copy.deepcopy(trial.params), trial.metrics
-        self.seed = trial.seed
-        self.before_change = bool(trial.changes)
-        self.adoptions = [
-            {key: copy.deepcopy(each[key]) for key in ("epoch", "donor", "params")} for each in trial.adoptions
+    def __init__(self, stored: StoredTrial) -> None:
+        super().__init__(stored)
+        trial = stored.state
+        self.number: int = trial.number
+        self.params: dict[str, Any] = copy.deepcopy(trial.params)
+        self.state: State = trial.state
+        self.error: str | None = trial.error
+        self.score: float | None = trial.score
+        self.metrics: dict[str, float] = trial.metrics
+        self.seed: int = trial.seed
+        self.before_change: bool = bool(trial.changes)
+        self.adoptions: list[dict[str, Any]] = [
+            {"epoch": each.epoch, "donor": each.donor, "params": copy.deepcopy(each.params)} for each in trial.adoptions
         ]
 
     def __repr__(self) -> str:
@@ -55,92 +68,77 @@ class TrialResult:
 
     @property
     def checkpoint(self) -> str | None:
-        """The folder of its best epoch's checkpoint. docs/failures.md says which trials keep theirs."""
-        stored = self._trial.checkpoints.get(self._trial.best_checkpoint_epoch() or 0)
-        return str(self._folder / stored) if stored and (self._folder / stored).exists() else None
+        """The folder of its best checkpoint, or None. The best three trials keep theirs, and up to ten that failed."""
+        folder = self._inside.checkpoint()
+        return None if folder is None else str(folder)
 
     @property
     def log(self) -> str:
         """All that it printed."""
-        return read_log(self._folder, self._trial)
+        return self._inside.state.read_log(self._inside.folder)
 
     def load_model(self) -> Any:
-        """The best epoch's model: a Keras model, or an Estimator's SavedModel with a `predict(images)` added.
+        """Loads the model of its best epoch.
 
         Loading can run code that was saved with the model, so load only from folders that you trust.
+
+        Returns:
+            A Keras model, or an Estimator's SavedModel with a `predict(images)` added.
+
+        Raises:
+            SparkMLError: If the trial saved no model, or that is damaged.
+
+        Example:
+            >>> model = result.best.load_model()
+            >>> model.predict(data.numpy("test")[0])
         """
         with tempfile.TemporaryDirectory(prefix="sparkml-model-") as scratch:
-            return saved.load(self._model_folder().fetch(Path(scratch)))
-
-    def _run(self, tracking_uri: str | None) -> results.RunPlace | None:
-        return results.place_of_trial(self._folder, self._search_id, self.number, tracking_uri)
-
-    def _model_folder(self) -> Location:
-        stored = self._trial.model or self._trial.checkpoints.get(self._trial.best_checkpoint_epoch() or 0)
-        if stored and (self._trial.model or self.checkpoint):
-            for fault in storing.faults(self._folder, stored, read=True):
-                raise SparkMLError(f"The model of {self._trial.name} is damaged: {fault} Restore it from a copy.")
-        if not stored or not (self._folder / stored / saved.CARD).exists():
-            own = f" Its own checkpoint is in {self.checkpoint}." if self.checkpoint else ""
-            raise SparkMLError(
-                f"{self._trial.name} saved no model. KerasTrainer, EstimatorTrainer and trial.callback() save one "
-                f"when a trial ends well; its log says if that failed.{own}"
-            )
-        if any(change.subject is Subject.GOAL for change in self._trial.changes) and self._trial.epochs > 1:
-            log.warning(
-                f"{self._trial.name} ended before the metric or the mode was changed. Its model is from the epoch "
-                "that was best then, which may not be the epoch of its score."
-            )
-        return self._folder / stored
+            return saved.load(self._inside.model_folder().fetch(Path(scratch)))
 
 
-class SearchResult:
-    """A search, as it was when `tune` returned or `open_search` read it.
+class SearchResult(Handle[StoredSearch]):
+    """A search, as it was when `tune` returned or `open_search` read it. In a notebook, it shows its report.
 
     Attributes:
         run_id: The parent run in MLflow, or None if MLflow has not been reached.
         tracking_uri: The MLflow store that holds that run.
+
+    Example:
+        >>> result = sparkml.open_search("runs/flowers")
+        >>> result.trials.sort_values("score")
     """
 
     def __init__(self, folder: Location, state: SearchState, tracking_uri: str | None = None) -> None:
-        self._folder, self._state = folder, state
+        super().__init__(StoredSearch(folder, state))
         link = read_link(folder, state.id)
-        self.run_id: str | None = link.get("run_id")
-        self.tracking_uri: str = tracking_uri or link.get("tracking_uri") or state.settings["tracking_uri"]
+        self.run_id: str | None = link.run_id if link else None
+        self.tracking_uri: str = tracking_uri or (link.tracking_uri if link else state.settings.tracking_uri)
 
     def __repr__(self) -> str:
-        best = f", best={self.best}" if self._state.ranked() else ""
-        return f"SearchResult({self.path!r}, trials={self._state.counts()}{best})"
+        state = self._inside.state
+        best = f", best={self.best}" if state.ranked() else ""
+        return f"SearchResult({self.path!r}, trials={state.counts()}{best})"
 
     def _repr_html_(self) -> str:
-        return pages.framed(search_page.report(self._folder, self._state))
-
-    def to_optuna(self) -> Any:
-        """A study in memory, with the same numbers. Stopped trials are PRUNED, and all that cannot be best are FAIL."""
-        from sparkml.search.study import as_study
-
-        return as_study(self._state)
+        return pages.framed(search_page.report(self._inside.folder, self._inside.state))
 
     @property
     def path(self) -> str:
-        return str(self._folder)
+        """The search's folder."""
+        return str(self._inside.folder)
 
     @property
     def best(self) -> TrialResult:
-        ranked = self._state.ranked()
+        """The trial with the best score, among those that ended well. It raises a SparkMLError if there is none."""
+        ranked = self._inside.state.ranked()
         if not ranked:
-            raise SparkMLError(why_no_result(self._state))
-        return TrialResult(self._folder, ranked[0], self._state)
+            raise SparkMLError(why_no_result(self._inside.state))
+        return self.trial(ranked[0].number)
 
     @property
     def confirmation(self) -> Confirmation | None:
         """What the last round found, if `confirm` asked for one."""
-        return confirmation_of(self._state)
-
-    def trial(self, number: int) -> TrialResult:
-        if not 0 <= number < len(self._state.trials):
-            raise SparkMLError(f"{self.path} has no trial {number}. It has {len(self._state.trials)}, numbered from 0.")
-        return TrialResult(self._folder, self._state.trials[number], self._state)
+        return confirmation_of(self._inside.state)
 
     @property
     def trials(self) -> pd.DataFrame:
@@ -150,21 +148,64 @@ class SearchResult:
         """
         import pandas as pd
 
-        trials = self._state.trials
-        columns = {name: [getattr(trial, name) for trial in trials] for name in COLUMNS}
-        if self._state.changes:
-            columns["before_change"] = [bool(trial.changes) for trial in trials]
-        for name in dict.fromkeys(
-            [*self._state.settings["space"], *(name for trial in trials for name in trial.params)]
-        ):
-            columns[f"params.{name}"] = [trial.params.get(name) for trial in trials]
+        state = self._inside.state
+        columns = {name: [getattr(trial, name) for trial in state.trials] for name in COLUMNS}
+        if state.changes:
+            columns["before_change"] = [bool(trial.changes) for trial in state.trials]
+        names = [*state.settings.space, *(name for trial in state.trials for name in trial.params)]
+        for name in dict.fromkeys(names):
+            columns[f"params.{name}"] = [trial.params.get(name) for trial in state.trials]
         return pd.DataFrame(columns).astype({"score": float})
 
+    def trial(self, number: int) -> TrialResult:
+        """One of the search's trials.
 
-COLUMNS = ("number", "state", "score", "epochs", "attempts", "error")
+        Args:
+            number: The trial's number, from 0.
+
+        Returns:
+            The trial, whatever its state.
+
+        Raises:
+            SparkMLError: If the search has no such trial.
+
+        Example:
+            >>> print(result.trial(7).log)
+        """
+        state = self._inside.state
+        if not 0 <= number < len(state.trials):
+            raise SparkMLError(f"{self.path} has no trial {number}. It has {len(state.trials)}, numbered from 0.")
+        return TrialResult(StoredTrial(self._inside.folder, state, state.trials[number]))
+
+    def to_optuna(self) -> optuna.Study:
+        """Copies the search into Optuna, for its plots and analyses.
+
+        Returns:
+            A study in memory, with the same trial numbers. Stopped trials are PRUNED, and those that cannot be the
+            best are FAIL.
+
+        Example:
+            >>> optuna.visualization.plot_slice(result.to_optuna())
+        """
+        from sparkml.search.study import as_study
+
+        return as_study(self._inside.state)
 
 
 def open_search(path: PathLike) -> SearchResult:
-    """Reads a search's folder, whether the search has ended or is still running. It needs no Spark."""
+    """Reads a search, whether it has ended or is still running. It needs no Spark.
+
+    Args:
+        path: The `output` of a call of `tune` or `train`.
+
+    Returns:
+        The search as it is now.
+
+    Raises:
+        SparkMLError: If the folder holds no search, or a damaged one.
+
+    Example:
+        >>> sparkml.open_search("runs/flowers").best.params
+    """
     folder = locate(path)
     return SearchResult(folder, SearchState.read(folder))

@@ -2,30 +2,16 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from sparkml.errors import SparkMLError, did_you_mean, some
 from sparkml.logs import log, plural
 from sparkml.search import stored
-from sparkml.search.changes import Change, Settings, Subject, changes_between
-from sparkml.search.state import SearchState, TrialState
+from sparkml.search.changes import Change, Subject, changes_between
+from sparkml.search.records import Settings, TrialRetried
+from sparkml.search.state import SearchState
+from sparkml.search.trial_state import TrialState
+from sparkml.slots.messages import Cause
 from sparkml.storage import Location
-from sparkml.training.outputs import F1_METRICS
-
-
-@dataclass(frozen=True)
-class Retry:
-    """A trial that runs again.
-
-    Attributes:
-        trial: The trial.
-        after_epoch: The epoch of the checkpoint that it goes on from, or 0.
-        set_by: Its checkpoints that stay, although it does not go on from them.
-    """
-
-    trial: TrialState
-    after_epoch: int = 0
-    set_by: tuple[str, ...] = ()
+from sparkml.training import f1
 
 
 def has_no_result(state: SearchState) -> bool:
@@ -37,7 +23,7 @@ def has_no_result(state: SearchState) -> bool:
 
 def has_failures(state: SearchState) -> bool:
     """Whether any trial has ended in a way that a retry may mend."""
-    return any(trial.state in ("failed", "timed_out") for trial in state.everything)
+    return any(trial.can_be_retried for trial in state.everything)
 
 
 def has_nothing_to_lose(state: SearchState) -> bool:
@@ -63,8 +49,8 @@ def warn_of_changes(old: SearchState, settings: Settings) -> None:
     if changes and not has_no_result(old):
         summaries = "; ".join(change.summary for change in changes)
         log.warning(f"Since the last call, {summaries}. The results mark the earlier trials with before_change.")
-    if old.settings["epochs"] != settings["epochs"] and not trials_to_extend(old, settings):
-        log.warning(f"epochs was {old.settings['epochs']}. Trials that have ended are not trained further.")
+    if old.settings.epochs != settings.epochs and not trials_to_extend(old, settings):
+        log.warning(f"epochs was {old.settings.epochs}. Trials that have ended are not trained further.")
 
 
 def _lines(change: Change) -> list[str]:
@@ -75,27 +61,27 @@ def _lines(change: Change) -> list[str]:
 
 def check_new_metric(old: SearchState, settings: Settings, has_work: bool, folder: Location) -> None:
     """Refuses a changed metric that no trial has given and none will. If some may yet, it only warns."""
-    metric = settings["metric"]
+    metric = settings.metric
     given = {name for trial in old.trials for each in (*trial.history.values(), trial.returned) for name in each}
-    if metric == old.settings["metric"] or metric in given or not given:
+    if metric == old.settings.metric or metric in given or not given:
         return
     told = f"No trial in {folder} has given the metric {metric!r}. {did_you_mean(metric, sorted(given), 'They gave')}"
     has_new_trainer = any(change.subject is not Subject.GOAL for change in changes_between(old.settings, settings))
     has_shown_all = any(trial.is_usable for trial in old.trials)
-    may_come = has_new_trainer or not has_shown_all or metric in F1_METRICS  # those are given only when asked for
+    may_come = has_new_trainer or not has_shown_all or metric in f1.METRICS  # those are given only when asked for
     if not (has_work and may_come):
         raise SparkMLError(f"{told} Nothing was changed.")
     log.warning(f"{told} So those trials have no score.")
 
 
-def trials_to_retry(state: SearchState, before: Settings, folder: Location) -> list[Retry]:
+def trials_to_retry(state: SearchState, before: Settings, folder: Location) -> list[TrialRetried]:
     """The failed and timed-out trials. `before` are the settings of the call before this one.
 
     One that ran out of memory would only do so again, unless something that bears on memory has changed.
     """
-    failed = [trial for trial in state.everything if trial.state in ("failed", "timed_out")]
-    if all(before[key] == state.settings[key] for key in ("code", "parallel", "gpus", "trial_memory")):
-        hungry = [trial for trial in failed if (trial.error or "").startswith("Out of")]
+    failed = [trial for trial in state.everything if trial.can_be_retried]
+    if _bearing_on_memory(before) == _bearing_on_memory(state.settings):
+        hungry = [trial for trial in failed if trial.cause is Cause.OUT_OF_MEMORY]
         if hungry:
             names = some(trial.name for trial in hungry)
             log.warning(
@@ -108,14 +94,18 @@ def trials_to_retry(state: SearchState, before: Settings, folder: Location) -> l
     return retries
 
 
-def _retry_of(trial: TrialState, folder: Location) -> Retry:
+def _bearing_on_memory(settings: Settings) -> tuple[object, ...]:
+    return settings.code, settings.parallel, settings.gpus, settings.trial_memory
+
+
+def _retry_of(trial: TrialState, folder: Location) -> TrialRetried:
     """It goes on from its own last checkpoint, if that is still kept, and if it was trained on the same data."""
     epoch, path = trial.resume_point()
     kept = [each for each in trial.checkpoints_worth_keeping().values() if _is_kept(folder, each)]
     has_other_data = any(change.subject is Subject.DATA for change in trial.changes)
     if path in kept and not has_other_data:
-        return Retry(trial, epoch)
-    return Retry(trial, 0, tuple(kept))
+        return TrialRetried(trial.number, epoch)
+    return TrialRetried(trial.number, 0, tuple(kept))
 
 
 def _is_kept(folder: Location, path: str) -> bool:
@@ -124,8 +114,8 @@ def _is_kept(folder: Location, path: str) -> bool:
 
 def trials_to_extend(old: SearchState, settings: Settings) -> list[TrialState]:
     """A search's only trial has no others to be compared with, so it trains on from its last checkpoint."""
-    if not settings["trials"] == len(old.trials) == 1:
+    if not settings.trials == len(old.trials) == 1:
         return []
-    trial, is_longer = old.trials[0], settings["epochs"] > old.settings["epochs"]
-    was_cut_off = trial.state == "stopped" and not trial.told_to_stop and trial.epochs < settings["epochs"]
+    trial, is_longer = old.trials[0], settings.epochs > old.settings.epochs
+    was_cut_off = trial.state == "stopped" and not trial.told_to_stop and trial.epochs < settings.epochs
     return [trial] if trial.is_usable and trial.checkpoints and (is_longer or was_cut_off) else []

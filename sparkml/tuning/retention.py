@@ -8,24 +8,25 @@ from contextlib import suppress
 
 from sparkml.errors import SparkMLError
 from sparkml.search import stored
-from sparkml.search.state import USABLE_STATES, SearchState, TrialState, trial_folder
+from sparkml.search.paths import trial_folder
+from sparkml.search.state import SearchState
+from sparkml.search.trial_state import TrialState
 from sparkml.storage import Location
 
 BEST_FEW = 3  # of the trials that ended well, so many keep their checkpoints
 LONGEST_FEW = 10  # and so many of those that failed, timed out or diverged
 
 
-def keepers(trials: list[TrialState]) -> list[TrialState]:
+def keeping_checkpoints(trials: list[TrialState]) -> list[TrialState]:
     """Those of these ended trials that keep their checkpoints: the best few, and the unlucky ones that got furthest."""
     current = [trial for trial in trials if trial.is_final and not trial.changes]
     good = [trial for trial in current if trial.is_usable and trial.repeats is None]
     # Format version 1 kept no checkpoint of an unlucky trial, so those take no place.
     unlucky = [
-        trial
-        for trial in current
-        if trial.state not in USABLE_STATES and set(trial.checkpoints.values()) - trial.without_ledger
+        trial for trial in current if not trial.ended_well and set(trial.checkpoints.values()) - trial.without_ledger
     ]
-    good.sort(key=lambda trial: (trial.loss, trial.number))
+    good.sort(key=lambda trial: trial.number)
+    good = good[0].goal.ranked(good) if good else []
     unlucky.sort(key=lambda trial: (-max(trial.checkpoints), trial.number))
     return good[:BEST_FEW] + unlucky[:LONGEST_FEW]
 
@@ -40,7 +41,7 @@ class Retention:
         """`lent` gives the trial and epoch of each checkpoint that other trials use, or may."""
         self._folder, self._state, self._find_lent = folder, state, lent
         self._lent: set[tuple[int, int]] = set()
-        self._keepers = keepers(state.everything)
+        self._keeping = keeping_checkpoints(state.everything)
         self._frozen = {trial for trial in state.everything if trial.is_final and trial.changes}
         self._touched = {trial for trial in state.everything if trial.checkpoints}
         self._deleted: set[str] = set()
@@ -49,21 +50,23 @@ class Retention:
     def note(self, trial: TrialState) -> None:
         """Tells it that a trial has a new checkpoint, or has ended."""
         self._touched.add(trial)
-        if trial.is_final and trial not in self._keepers:
-            before, self._keepers = self._keepers, keepers([*self._keepers, trial])
-            self._touched.update(each for each in before if each not in self._keepers)
+        if trial.is_final and trial not in self._keeping:
+            before = self._keeping
+            self._keeping = keeping_checkpoints([*before, trial])
+            self._touched.update(each for each in before if each not in self._keeping)
 
     def _needed(self, trial: TrialState) -> set[str]:
         needed = {path for epoch, path in trial.checkpoints.items() if (trial.number, epoch) in self._lent}
-        if not trial.is_final or trial.changes or trial in self._keepers:
+        if not trial.is_final or trial.changes or trial in self._keeping:
             needed.update(trial.checkpoints_worth_keeping().values())
-        return needed | trial.set_by
+        return needed | trial.pinned
 
     def sweep(self) -> None:
         """Starts deleting what the noted changes have made spare."""
         if not self._touched:
             return
-        before, self._lent = self._lent, self._find_lent()
+        before = self._lent
+        self._lent = self._find_lent()
         self._touched.update(self._state.get(number) for number, _ in before - self._lent)
         for trial in self._touched - self._frozen:
             needed, unlisted = self._needed(trial), set(trial.without_ledger)

@@ -18,7 +18,7 @@ pytestmark = pytest.mark.slow
 def test_the_demos_trials_are_listed_best_first_and_its_parent_has_the_report(spark, monkeypatch, capsys):
     command_here("demo")
     result, said = sparkml.open_search("sparkml-demo/digits"), capsys.readouterr().out
-    counts = result._state.counts()
+    counts = result._inside.state.counts()
     assert result.best.score > 0.9 and "val_accuracy" in said and "sparkml ui sparkml-demo/digits" in said
 
     monkeypatch.delenv("MLFLOW_TRACKING_URI")

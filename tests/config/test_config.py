@@ -11,7 +11,7 @@ from sparkml import loguniform
 from sparkml.config.document import Document, _scalar
 from sparkml.config.runner import Config
 from sparkml.config.schema import schema_text
-from sparkml.config.sections import FUNCTIONS, keys_of
+from sparkml.config.sections import VERBS, keys_of
 from sparkml.errors import UsageError
 from sparkml.tuning.options import TuneOptions
 from tests.helpers import PROJECT, put
@@ -37,7 +37,7 @@ def model_file():
 
 def test_sections_become_the_verbs_arguments():
     sections = Config(put("a.yaml", CLEAN), ["tune.trials=7", "tune.space.depth=[2, 3]", "prepare.size=8x16"]).sections
-    assert sections["prepare"] == {"source": "caf\u00e9", "output": "2024", "size": (8, 16)}
+    assert sections["prepare"] == {"source": "caf\u00e9", "output": "2024", "size": "8x16"}
     tuning = sections["tune"]
     assert (tuning["trials"], tuning["space"]["lr"], tuning["space"]["depth"]) == (7, loguniform(1e-4, 0.1), [2, 3])
     assert tuning["space"]["width"].when == {"depth": [2]}
@@ -114,7 +114,7 @@ def test_the_schema_takes_every_shipped_config_and_refuses_a_slip():
 )
 def test_durations(text, seconds):
     tuning = Config(put("a.yaml", f"{CLEAN}  timeout: {text}")).sections["tune"]
-    assert TuneOptions.among(tuning).timeout == seconds
+    assert TuneOptions.check(tuning).timeout == seconds
 
 
 @pytest.mark.parametrize("text", ["5 months", "1:30", "-5m", "m"])
@@ -158,18 +158,18 @@ ODD_VALUES = [
 ]
 
 
-@pytest.mark.parametrize("verb", FUNCTIONS)
+@pytest.mark.parametrize("verb", VERBS)
 def test_no_value_of_any_option_gives_anything_but_a_usage_error(verb):
     put("latin.py", b"# caf\xe9\ndef f(): ...")
     sound = {"source": "in", "output": "a.csv", "data": "data", "model": "run", "metric": "loss", "mode": "min"}
     sound |= {"trainer": "{keras: models.py:build}", "space": "{x: 1}"}
-    sound = {key: value for key, value in sound.items() if key in keys_of(FUNCTIONS[verb])}
+    sound = {key: value for key, value in sound.items() if key in keys_of(verb)}
 
     def config(section):
         return Config(put("a.yaml", f"{verb}:\n" + "".join(f"  {key}: {value}\n" for key, value in section.items())))
 
     assert list(config(sound).sections) == [verb]
-    for key, value in product(keys_of(FUNCTIONS[verb]), ODD_VALUES):
+    for key, value in product(keys_of(verb), ODD_VALUES):
         try:
             config(sound | {key: value})
         except UsageError as error:

@@ -11,7 +11,7 @@ import pytest
 import sparkml
 from sparkml import SparkMLError
 from sparkml.evaluation import gates, ownership, predict, scratch
-from sparkml.profiling.result import as_profile, output_folder
+from sparkml.profiling.result import measurements_of, output_folder, save
 from sparkml.storage import locate
 from tests.helpers import PROJECT, put, wait_until, write_classes
 
@@ -113,5 +113,5 @@ def test_a_profile_replaces_an_earlier_one_and_no_file_of_the_users(name):
     with pytest.raises(SparkMLError, match="mine is not a profile"):
         output_folder("mine")
     old = shutil.copytree(PROJECT / "tests/golden/profile-1", "old")
-    as_profile(old)._save(output_folder(old), b"{}")
+    save(measurements_of(old), b"{}", output_folder(old))
     assert Path(old, "trace.json").read_text() == "{}"

@@ -7,10 +7,12 @@ import pytest
 from scipy.special import softmax
 
 from sparkml.evaluation import intervals
-from sparkml.evaluation.problems import Classes, Numbers, Value
 from sparkml.evaluation.slicing import OVERALL, Slicing
 from sparkml.evaluation.tally import BASELINE, GROUP, GROUPS, Tally
 from sparkml.evaluation.weak import weak_slices
+from sparkml.labels.class_metrics import Classes
+from sparkml.labels.number import Numbers
+from sparkml.labels.problem import Value
 
 SAMPLES = 600
 

@@ -10,7 +10,7 @@ from sklearn import metrics as sk
 
 import sparkml
 from sparkml import SparkMLError
-from sparkml.evaluation import curves
+from sparkml.labels import curves
 from tests import servers
 
 pytestmark = [pytest.mark.usefixtures("spark"), pytest.mark.filterwarnings("ignore::UserWarning")]

@@ -53,7 +53,7 @@ def test_predict_pyfunc_and_the_server_agree_with_training(kind, tmp_path):
     trial = sparkml.train(trainer, data, output="run", params=params, epochs=2, metric="val_f1_macro", mode="max")
     assert (
         trial.score == 1
-        and trial._trial.usage[2]["examples_per_second"] > 0 <= trial._trial.usage[2]["input_wait_share"]
+        and trial._inside.state.usage[2]["examples_per_second"] > 0 <= trial._inside.state.usage[2]["input_wait_share"]
     )
 
     evaluation = sparkml.evaluate(trial, data, gates={"accuracy": {"min": 0.9}}, register_as=kind.__name__)

@@ -1,4 +1,4 @@
-from sparkml.preprocess.options import PrepareOptions
+from sparkml.preprocess.options import DatasetOptions
 from sparkml.preprocess.sources import open_source
 from sparkml.preprocess.workspace import Workspace
 from sparkml.storage import locate
@@ -15,7 +15,7 @@ class Here(Workspace):
 
 
 def listed(source, **options):
-    return open_source(source, PrepareOptions.check(options), Here(locate("out"), None)).read()
+    return open_source(source, DatasetOptions.check(options), Here(locate("out"), None)).read()
 
 
 def column(listing, name="label"):

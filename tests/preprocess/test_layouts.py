@@ -12,7 +12,7 @@ from pyarrow import parquet
 
 import sparkml
 from sparkml import SparkMLError
-from sparkml.preprocess.labels import doubts
+from sparkml.preprocess.classes import doubts
 from tests.helpers import encoded, picture, put
 from tests.preprocess.helpers import column, listed
 

@@ -11,7 +11,8 @@ import pytest
 import sparkml
 from sparkml import SparkMLError
 from sparkml.evaluation.ownership import predictions_ledger
-from sparkml.preprocess.options import PrepareOptions
+from sparkml.options import verb
+from sparkml.preprocess.prepare import PrepareOptions
 from sparkml.storage import locate
 from sparkml.storage.ledger import File, Ledger
 from tests.helpers import PROJECT, encoded, labels_of, picture, put, write_classes
@@ -44,14 +45,16 @@ def test_another_programs_manifest_is_refused_beside_any_files(text):
     assert Path("out/manifest.json").read_text() == text
 
 
-def test_a_new_option_at_its_default_does_not_make_an_older_dataset_differ(spark, monkeypatch, said):
+def test_a_new_option_at_its_default_does_not_make_an_older_dataset_differ(spark, said):
     class Later(PrepareOptions):
         sharpen: float = 0.5
 
     sparkml.prepare(write_classes("in"), "out")
-    monkeypatch.setattr("sparkml.preprocess.prepare.PrepareOptions", Later)
-    sparkml.prepare("in", "out")
+    later_prepare = verb(Later)(sparkml.prepare.__wrapped__)
+    later_prepare("in", "out")
     assert "is up to date" in said.text
+    with pytest.raises(SparkMLError, match=r"sharpen was 0\.5, and is now 1"):
+        later_prepare("in", "out", sharpen=1)
 
 
 @pytest.mark.slow

@@ -30,7 +30,7 @@ def assert_sound(path, shape):
 @pytest.mark.slow
 def test_a_disk_that_fills_at_any_write_leaves_the_old_dataset(monkeypatch, said):
     sparkml.prepare(write_classes("in"), "out")
-    create = storage.Local._create
+    create = storage.Local.create
     for failing in count(1, 3):
         writes = count()
 
@@ -40,7 +40,7 @@ def test_a_disk_that_fills_at_any_write_leaves_the_old_dataset(monkeypatch, said
             return create(self)
 
         with monkeypatch.context() as patch:
-            patch.setattr(storage.Local, "_create", create_until_full)
+            patch.setattr(storage.Local, "create", create_until_full)
             try:
                 sparkml.prepare("in", "out", size=4, overwrite=True)
                 break

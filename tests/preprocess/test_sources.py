@@ -15,7 +15,7 @@ import pytest
 
 import sparkml
 from sparkml import SparkMLError
-from sparkml.preprocess import tree
+from sparkml.preprocess import expansion, tree
 from sparkml.preprocess.sources import archives
 from sparkml.tfrecord import example
 from sparkml.tfrecord.framing import frame
@@ -198,7 +198,7 @@ def test_an_archive_that_is_cut_short_is_refused(name, keep):
 
 @pytest.mark.parametrize("kind", ["zip", "gztar"])
 def test_an_archive_that_expands_past_the_limit_is_refused(kind, monkeypatch, tmp_path):
-    monkeypatch.setattr(archives, "_ALWAYS_ALLOWED", 2**20)
+    monkeypatch.setattr(expansion, "_ALWAYS_ALLOWED", 2**20)
     path = Path(shutil.make_archive("bomb", kind, put("in/a/zeros.bmp", bytes(2**23)).parent))
     with pytest.raises(SparkMLError, match="past the limit of 200 times"):
         archives.spool_archive(sparkml.storage.locate(path), path.stat().st_size, sparkml.storage.locate(tmp_path))

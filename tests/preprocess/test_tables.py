@@ -68,7 +68,7 @@ SAVED = {
 @pytest.mark.parametrize("saved", SAVED)
 def test_a_table_reads_like_a_clean_one(saved):
     listing = read(SAVED[saved])
-    assert (column(listing), listing.label_kind) == (LABELS, "class")
+    assert (column(listing), listing.label_kind.name) == (LABELS, "class")
     assert [name for name in listing.items.column_names if name.startswith(EXTRA)] == [EXTRA + "site"]
     assert listing.items[EXTRA + "site"].to_pylist() == ["01", "a", None, "b c", "a"]
     assert listing.items["problem"].null_count == 5
@@ -136,7 +136,7 @@ def test_whatever_a_csv_writer_wrote_is_read_back(tmp_path_factory, rows, separa
 )
 def test_kinds_of_label(text, options, kind, labels):
     listing = read(text, **options)
-    assert (listing.label_kind, listing.items["label"].to_pylist()) == (kind, labels)
+    assert (listing.label_kind.name, listing.items["label"].to_pylist()) == (kind, labels)
 
 
 def test_labels_may_be_absent():

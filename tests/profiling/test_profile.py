@@ -10,8 +10,9 @@ import sparkml
 from sparkml import SparkMLError
 from sparkml.profiling import traces
 from sparkml.profiling.advice import Paces
+from sparkml.profiling.measurements import Measurements
 from sparkml.profiling.probe import AGAIN, AS_GIVEN
-from sparkml.profiling.result import Profile, as_profile
+from sparkml.profiling.result import measurements_of
 
 
 def stored(step, model, fetch, **more):
@@ -31,21 +32,21 @@ def stored(step, model, fetch, **more):
 
 def test_the_verdict_and_the_findings_follow_from_the_measurements():
     advice = [{"setting": name, "examples_per_second": 1, "gain": gain} for name, gain in (("real", 2), ("noise", 1.3))]
-    starved = Profile(stored(4, 1, 4, advice=advice, noise=1.2))
+    starved = Measurements(stored(4, 1, 4, advice=advice, noise=1.2))
     assert (starved.verdict, starved.summary["speed_up_with_perfect_input"]) == ("input", 4)
     assert starved.layers[["layer", "direction"]].values.tolist() == [["conv", "backward"], ["lookup", "forward"]]
     said = " ".join(starved.findings)
     assert "on the CPU while the rest is on a GPU: functional/lookup/Unique" in said
-    assert "real was 2.00 times" in said and "noise was" not in said and b"<b></" not in starved._report
+    assert "real was 2.00 times" in said and "noise was" not in said and b"<b></" not in starved.report()
     assert "advised only from 1.44 times" in said
-    assert Profile(stored(2, 1, 0.01)).verdict == "compute"
+    assert Measurements(stored(2, 1, 0.01)).verdict == "compute"
 
 
 def test_noisy_timings_are_called_that_and_so_is_a_noisy_baseline():
-    quiet, noisy = Profile(stored(1, 1, 0.01, noise=1.1)), Profile(stored(2, 4, 0.01))
+    quiet, noisy = Measurements(stored(1, 1, 0.01, noise=1.1)), Measurements(stored(2, 4, 0.01))
     assert "differed by 2.0 times" in noisy.findings[0] and "unreliable" not in " ".join(quiet.findings)
-    assert "differed by 2.8 times" in Profile(stored(1, 1, 0.01, noise=2.8)).findings[0]
-    quiet._compare(noisy, 0.1)
+    assert "differed by 2.8 times" in Measurements(stored(1, 1, 0.01, noise=2.8)).findings[0]
+    quiet.compare(noisy, 0.1)
     assert quiet.findings[0] == "It is 2.00 times as fast as the baseline, whose own timings were unreliable."
 
 
@@ -123,7 +124,7 @@ def test_a_keras_trainer_is_profiled_on_a_slot_and_logged(shapes, tracking_uri):
         event["ph"] == "X" and "wide" in event["name"]
         for event in json.loads(Path("out/trace.json").read_text())["traceEvents"]
     )
-    assert as_profile("out").ops.equals(found.ops)
+    assert measurements_of("out").ops.equals(found.ops)
     client = MlflowClient(tracking_uri)
     [run] = client.search_runs([client.get_experiment_by_name("sparkml").experiment_id], "run_name = 'profile-build'")
     assert [file.path for file in client.list_artifacts(run.info.run_id)] == ["profile.html", "trace.json"]
@@ -158,7 +159,7 @@ def test_an_estimator_is_profiled_with_its_own_input(spark):
 def test_a_function_is_profiled_three_ways_and_guarded_against_a_baseline():
     import tensorflow as tf
 
-    before = Profile(stored(1e-12, 1e-12, 0))
+    before = Measurements(stored(1e-12, 1e-12, 0))
     found = sparkml.profile_function(lambda x: tf.matmul(x, x), np.ones((64, 64), "float32"), steps=3, baseline=before)
     assert found.advice.dropna(subset="gain")["setting"].tolist() == ["graph", "eager", "XLA"]
     assert not found.passed and "slower than the baseline" in found.findings[0] and "MatMul" in found.findings[0]

@@ -112,4 +112,4 @@ def test_a_model_predicts_and_trains_on(today, kind):
     after = sparkml.open_search(kind)
     assert after.trials[["state", "epochs", "attempts"]].values.tolist() == [["complete", 3, 2]]
     assert "Epoch 1/3" not in after.best.log and after.best.score <= before.score
-    assert Path(after.best._model_folder().path) == Path(kind, "trials/trial-000/model").absolute()
+    assert Path(after.best._inside.model_folder().path) == Path(kind, "trials/trial-000/model").absolute()

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from sparkml import SparkMLError, open_search
 from sparkml.search.journal import FORMAT_VERSION, Journal, JournalReader, note_length
+from sparkml.search.records import AttemptLost, SearchCreated
 from sparkml.storage import locate
 from tests.helpers import PROJECT
 
@@ -17,13 +18,13 @@ def write(batches):
     journal = Journal(locate("."), 0)
     for batch in batches:
         for text in batch:
-            journal.add("note", text=text)
+            journal.add(AttemptLost(0, text))
         journal.flush()
     return sorted(Path("journal").iterdir())
 
 
 def texts():
-    return [record["text"] for record in JournalReader(locate(".")).read()]
+    return [getattr(record, "reason", "") for record in JournalReader(locate(".")).read()]
 
 
 @settings(max_examples=25)
@@ -34,7 +35,7 @@ def test_a_follower_sees_every_record_once_across_merges(steps):
         written, seen = [], []
         for step in [*steps, 1, 3]:
             if isinstance(step, str):
-                written.append(journal.add("note", text=step))
+                written.append(journal.add(AttemptLost(0, step)))
             elif step == 3:
                 seen += reader.read()
             else:
@@ -50,7 +51,7 @@ def test_a_last_write_torn_anywhere_loses_only_itself():
         kept = texts()
         assert kept in (list("ab"), list("abc"))
         journal = Journal(locate("."), len(kept))
-        journal.add("note", text="z")
+        journal.add(AttemptLost(0, "z"))
         journal.flush()
         assert texts() == [*kept, "z"]
         Path("journal/0000000003.jsonl").unlink(missing_ok=True)
@@ -66,10 +67,10 @@ def test_damage_in_the_middle_is_refused():
 def write_closed(batches):
     """As a call leaves it that has ended: each batch is one file, and the length is noted."""
     journal = Journal(locate("."), 0)
-    journal.add("search", format_version=FORMAT_VERSION, text="")
+    journal.add(SearchCreated(FORMAT_VERSION, "id"))
     for batch in batches:
         for text in batch:
-            journal.add("note", text=text)
+            journal.add(AttemptLost(0, text))
         journal.flush()
         journal.merge()
     return sorted(Path("journal").iterdir())

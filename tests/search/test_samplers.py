@@ -1,13 +1,17 @@
 import statistics
+from typing import get_args
 
 import optuna
 import pytest
 
 from sparkml import choice, integer, uniform
-from sparkml.search.samplers import NAMES, Points
+from sparkml.search.goal import Goal
+from sparkml.search.records import TrialEnded
+from sparkml.search.samplers import Points, SamplerName
 from sparkml.search.space import Space, canonical
-from sparkml.search.state import Goal, TrialState
+from sparkml.search.trial_state import TrialState
 
+NAMES = get_args(SamplerName)
 FINITE = {"a": integer(1, 3), "b": [[1], {"k": 2}], "c": choice([True, 1], when={"a": 3})}
 BOWL = {"x": uniform(-5, 5), "y": uniform(-5, 5)}
 
@@ -34,8 +38,8 @@ def simulate(sampler, space, count, parallel=1, loss=lambda params: 1.0, seed=0,
 
 def finish(trial, loss):
     value = loss(trial.params)
-    trial.state, trial.history = ("diverged", {}) if value is None else ("complete", {1: {"loss": value}})
-    trial.rescore()
+    state, returned = ("diverged", {}) if value is None else ("complete", {"loss": value})
+    trial.apply(TrialEnded(trial.number, state, returned=returned), call=0)
 
 
 @pytest.mark.parametrize("sampler", [*NAMES, optuna.samplers.RandomSampler(0), optuna.samplers.BruteForceSampler(0)])
@@ -56,7 +60,7 @@ def test_seeded_points_do_not_depend_on_parallelism_or_resuming(sampler, space):
 def test_adaptive_samplers_close_in_within_40_trials_across_a_resume(sampler):
     def late_loss(name, seed):
         first = simulate(name, BOWL, 20, 4, bowl, seed)
-        return statistics.median(trial.loss for trial in simulate(name, BOWL, 40, 4, bowl, seed, first)[-12:])
+        return statistics.median(trial.cost for trial in simulate(name, BOWL, 40, 4, bowl, seed, first)[-12:])
 
     # Optuna's TPE, run by itself, comes to about a quarter of random search's loss here.
     assert sum(late_loss(sampler, seed) for seed in range(4)) < 0.5 * sum(

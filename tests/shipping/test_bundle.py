@@ -6,7 +6,7 @@ import threading
 import pytest
 
 from sparkml import KerasTrainer, SparkMLError
-from sparkml.shipping.bundle import pack
+from sparkml.shipping.packing import pack
 from sparkml.shipping.reference import refer_to
 from tests.helpers import put, run, run_python
 
@@ -44,7 +44,7 @@ def test_the_unpicklable_variable_is_named():
 def test_code_text_follows_what_the_trainer_uses_and_nothing_else(how):
     source = """
 import time
-from sparkml.shipping.bundle import pack
+from sparkml.shipping.packing import pack
 WIDTH, TRIALS = 32, 0
 DEPTH = 2
 STARTED = time.time()

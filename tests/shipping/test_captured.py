@@ -13,8 +13,8 @@ import pandas as pd
 import pytest
 
 from sparkml import EstimatorTrainer, SparkMLError
-from sparkml.shipping.bundle import pack
 from sparkml.shipping.captured import changed_names, digest_of
+from sparkml.shipping.packing import pack
 from sparkml.storage import locate
 from tests.helpers import run_python
 
@@ -85,8 +85,8 @@ def test_a_changed_value_is_named_and_an_equal_one_is_not(make):
         (lambda n: functools.partial(print, sizes=[n]), "sizes"),
         (lambda n: lambda trial, sizes=[n]: print(sizes), "sizes"),
         (with_class, "Config.width"),
-        (lambda n: EstimatorTrainer(print, steps_per_epoch=n), "self._steps"),
-        (lambda n: EstimatorTrainer(Knobs(n)), "self._function"),
+        (lambda n: EstimatorTrainer(print, steps_per_epoch=n), "self.steps_per_epoch"),
+        (lambda n: EstimatorTrainer(Knobs(n)), "self.function"),
     ],
 )
 def test_a_value_is_seen_however_the_trainer_holds_it(make, name):

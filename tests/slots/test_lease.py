@@ -17,7 +17,7 @@ def brisk(monkeypatch):
         monkeypatch.setattr(lease, f"{name}_SECONDS", seconds)
 
 
-def test_of_many_who_claim_at_once_at_most_one_wins():
+def test_of_many_who_claim_at_once_exactly_one_wins():
     def claim(_):
         try:
             return Lease(locate("run")).__enter__()
@@ -28,7 +28,7 @@ def test_of_many_who_claim_at_once_at_most_one_wins():
         winners = list(filter(None, pool.map(claim, range(8))))
     for winner in winners:
         winner.__exit__()
-    assert len(winners) <= 1
+    assert len(winners) == 1
 
 
 def test_a_dead_drivers_lease_is_taken_at_once():

@@ -8,7 +8,7 @@ import pytest
 from sparkml import SparkMLError
 from sparkml.doctor import examine
 from sparkml.slots.layout import plan_layout
-from sparkml.spark import checks, session
+from sparkml.spark import checks, session, startup
 from tests.helpers import put, run, search
 
 
@@ -99,6 +99,6 @@ def test_the_doctor_finds_a_gpu_that_tensorflow_cannot_see(spark, monkeypatch):
 @pytest.mark.parametrize("own", [None, "-Xss2m"])
 def test_the_options_for_a_quick_jvm_yield_to_the_users_and_do_not_outlast_its_start(own, monkeypatch):
     monkeypatch.setattr(os, "environ", {"SPARK_SUBMIT_OPTS": own} if own else {})
-    with session.quick_jvm():
+    with startup.quick_jvm():
         assert os.environ["SPARK_SUBMIT_OPTS"] == (own or "-XX:TieredStopAtLevel=1")
     assert os.environ.get("SPARK_SUBMIT_OPTS") == own

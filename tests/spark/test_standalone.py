@@ -106,7 +106,9 @@ def test_two_workers_train_one_model_under_spark_submit_and_survive_an_executors
     )
     assert np.load("0-0-2.npy") == pytest.approx(np.concatenate([each.ravel() for each in weights]), abs=1e-6)
     assert data.counts["validation"] % 2 == 1
-    assert [trial._trial.history[epoch] for epoch in (1, 2, 3)] == [pytest.approx(each, rel=1e-4) for each in alone]
+    assert [trial._inside.state.history[epoch] for epoch in (1, 2, 3)] == [
+        pytest.approx(each, rel=1e-4) for each in alone
+    ]
 
 
 CONNECTED = """
@@ -135,7 +137,7 @@ def stall(trial):
 
 running = sparkml.tune_in_background(stall, output="stalled", space={}, metric="loss", mode="min", tracking_uri="none")
 wait_until(lambda: list(here.glob("stalled-*")))
-print(json.dumps([running.stop()._state.outcome, len(spark.range(10).collect())]))
+print(json.dumps([running.stop()._inside.state.outcome, len(spark.range(10).collect())]))
 wait_until(lambda: cores() == 0)
 """
 

@@ -14,7 +14,7 @@ def folder(request, tmp_path, monkeypatch):
     if request.param == "local":
         return locate(tmp_path / "root")
     monkeypatch.setattr(location, "_connect", lambda *_: fs.SubTreeFileSystem(str(tmp_path), fs.LocalFileSystem()))
-    monkeypatch.setattr(location.Remote, "_key", property(lambda self: self.path.lstrip("/")))
+    monkeypatch.setattr(location.Remote, "key", property(lambda self: self.path.lstrip("/")))
     return locate("hdfs://namenode/root")
 
 

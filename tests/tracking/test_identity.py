@@ -5,10 +5,12 @@ import shutil
 from pathlib import Path
 
 import pytest
+from msgspec.structs import replace
 
 import sparkml
 from sparkml import SparkMLError
 from sparkml.search.journal import Journal
+from sparkml.search.records import CallClosed, CallOpened
 from sparkml.search.state import SearchState
 from sparkml.storage import locate
 from sparkml.tracking import store
@@ -28,8 +30,8 @@ def call_again(folder, turn, **changes):
     """Adds a call that runs no trial."""
     state = SearchState.read(locate(folder))
     journal = Journal(locate(folder), state.length)
-    journal.add("opened", settings=state.settings | changes, turn=turn)
-    journal.add("closed", outcome="finished", reason=None)
+    journal.add(CallOpened(replace(state.settings, **changes), turn))
+    journal.add(CallClosed("finished", None))
     journal.flush()
 
 

@@ -112,4 +112,4 @@ def test_a_search_warns_once_of_trials_that_are_starved_of_input(shapes, said):
     trainer = sparkml.KerasTrainer(sparkml.models.keras_cnn, input_fn=input_fn)
     result = search(trainer, shapes, space={"pause": [0.01, 0.4]}, sampler="grid", metric="val_loss", epochs=4)
     assert re.findall(r"(trial-\d+): It spends much of its time waiting", said.text) == ["trial-001"]
-    assert result.trial(1)._trial.usage[4]["input_wait_share"] > 0.5
+    assert result.trial(1)._inside.state.usage[4]["input_wait_share"] > 0.5

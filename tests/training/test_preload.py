@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from sparkml.shipping.bundle import pack
+from sparkml.shipping.packing import pack
 from sparkml.shipping.reference import refer_to
 from sparkml.training.preload import Preload
 from tests.helpers import put, search
@@ -13,7 +13,7 @@ from tests.helpers import put, search
 def test_a_backend_that_is_set_at_the_top_of_a_file_may_be_preloaded():
     def guessed(source):
         trainer = refer_to(f"{put('model.py', source)}:train")
-        return Preload.guess(trainer, pack(trainer, "")).trials_choose_keras
+        return Preload.guess(None, pack(trainer, "")).trials_choose_keras
 
     assert not guessed("import os\nos.environ['KERAS_BACKEND'] = 'jax'\ndef train(trial): ...")
     assert guessed("import os\ndef train(trial):\n    os.environ['KERAS_BACKEND'] = trial.params['backend']")

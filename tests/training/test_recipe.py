@@ -1,6 +1,7 @@
 """The `fit_` params, and the built-in models. Trials run in this process."""
 
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -10,7 +11,8 @@ from sklearn.metrics import f1_score
 
 import sparkml
 from sparkml import SparkMLError
-from sparkml.training import outputs
+from sparkml.labels import CLASS
+from sparkml.training import f1
 from sparkml.training.fit_settings import FitSettings
 from tests.helpers import search
 
@@ -82,7 +84,8 @@ def test_a_schedule_peaks_at_the_rate_and_never_reaches_zero(schedule, epochs):
 def test_f1_is_over_the_whole_split(seed):
     rng = np.random.default_rng(seed)
     scores, labels = rng.normal(size=(40, 5)), rng.integers(0, 4, 40)
-    found = outputs.f1_scores(outputs.f1_counts([(scores[:7], labels[:7]), (scores[7:], labels[7:])], "class", 5))
+    manifest = SimpleNamespace(kind=CLASS, classes="abcde")
+    found = f1.scores(f1.counts([(scores[:7], labels[:7]), (scores[7:], labels[7:])], manifest))
     assert list(found.values()) == pytest.approx(
         [f1_score(labels, scores.argmax(1), average=how) for how in ("macro", "weighted")]
     )
@@ -91,7 +94,7 @@ def test_f1_is_over_the_whole_split(seed):
 @pytest.mark.slow
 def test_augmentation_follows_the_seed_and_leaves_validation_alone(shapes):
     def batches(trial):
-        loop = sparkml.KerasTrainer(linear)._loop(trial)
+        loop = sparkml.KerasTrainer(linear)._inside.loop(trial)
         return [next(loop.batches(mode).as_numpy_iterator())[0] for mode in ("train", "eval")]
 
     params = {"fit_flip": "both", "fit_crop": 0.2, "batch_size": 96}
@@ -112,7 +115,7 @@ def test_weights_schedule_xla_and_precision_reach_a_keras_model(shapes):
         note = keras.callbacks.LambdaCallback(
             on_epoch_end=lambda *_: rates.append(float(loop.model.optimizer.learning_rate))
         )
-        loop = sparkml.KerasTrainer(linear, callbacks=lambda params: [note])._loop(trial)
+        loop = sparkml.KerasTrainer(linear, callbacks=lambda params: [note])._inside.loop(trial)
         loop.run()
         return loop.model, rates
 

@@ -4,8 +4,10 @@ import numpy as np
 import pytest
 
 from sparkml import SparkMLError
-from sparkml.training import outputs, saved
-from sparkml.training.scale import Scale, scale_of_model
+from sparkml.labels import CLASS, MULTILABEL, outputs
+from sparkml.labels.outputs import Scale
+from sparkml.training import saved
+from sparkml.training.scale import scale_of_model
 from tests.helpers import PROJECT
 
 SHAPE = (4, 4, 3)
@@ -51,16 +53,16 @@ def test_a_keras_model_shows_its_scale_in_its_last_ops_or_its_loss():
 def test_a_saved_model_shows_its_scale_whatever_its_output_is_called(monkeypatch):
     monkeypatch.setattr("sparkml.training.scale.scale_of_name", lambda _: Scale.UNKNOWN)
     model = saved.load(PROJECT / "tests/golden/model-1-estimator")
-    key = outputs.main_key(model.predict(np.zeros((1, *SHAPE), np.uint8)), "class")
+    key, _ = outputs.main_output(model.predict(np.zeros((1, *SHAPE), np.uint8)), CLASS.output_names)
     assert (key, scale_of_model(model, SHAPE, key)) == ("logits", Scale.LOGITS)
 
 
 def test_scores_are_read_on_their_scale_and_a_doubt_that_matters_is_refused():
     scores = np.array([[0.0, 1.0], [0.2, 0.2]])
-    assert outputs.probabilities(scores, "multilabel", 2, Scale.LOGITS)[0] == pytest.approx([0.5, 0.7310586])
-    assert outputs.probabilities(scores, "multilabel", 2, Scale.PROBABILITIES).tolist() == scores.tolist()
-    assert outputs.probabilities(scores, "class", 2, Scale.UNKNOWN).tolist() == [[0, 1], [0.5, 0.5]]
+    assert MULTILABEL.probabilities(scores, 2, Scale.LOGITS)[0] == pytest.approx([0.5, 0.7310586])
+    assert MULTILABEL.probabilities(scores, 2, Scale.PROBABILITIES).tolist() == scores.tolist()
+    assert CLASS.probabilities(scores, 2, Scale.UNKNOWN).tolist() == [[0, 1], [0.5, 0.5]]
     with pytest.raises(SparkMLError, match="Nothing in the model shows"):
-        outputs.probabilities(scores, "multilabel", 2, Scale.UNKNOWN)
+        MULTILABEL.probabilities(scores, 2, Scale.UNKNOWN)
     with pytest.raises(SparkMLError, match="some are outside 0 to 1"):
-        outputs.probabilities(scores * 3, "class", 2, Scale.PROBABILITIES)
+        CLASS.probabilities(scores * 3, 2, Scale.PROBABILITIES)

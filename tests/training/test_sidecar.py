@@ -42,9 +42,9 @@ def test_a_slow_evaluator_skips_to_the_latest_is_restarted_and_its_scores_stop_t
     options = {"sampler": "grid", "metric": "val_loss", "validation": "sidecar", "parallel": 1, "scheduler": "asha"}
     result = search(trainer, shapes, space={"lr": [0.05, 1e-9]}, epochs=24, **options)
     assert result.trials["state"].tolist() == ["complete", "stopped"]
-    for trial in result._state.trials:
-        assert trial.epochs in trial.curve()
-    assert len(result.best._trial.curve()) < 24 and "The evaluator crashed, and is being restarted" in said.text
+    for trial in result._inside.state.trials:
+        assert trial.epochs in trial.costs()
+    assert len(result.best._inside.state.costs()) < 24 and "The evaluator crashed, and is being restarted" in said.text
     assert said.text.count("EarlyStopping does nothing") == 1
     images, labels = shapes.numpy("validation")
     import keras
@@ -55,6 +55,6 @@ def test_a_slow_evaluator_skips_to_the_latest_is_restarted_and_its_scores_stop_t
 
 def test_the_ctc_example_reads_digits_as_an_estimator():
     trial, evaluation = runpy.run_path(str(PROJECT / "examples/digit_strings.py"))["main"](images=3000, epochs=3)
-    assert trial.score < 0.5 and 3 in trial._trial.curve()
+    assert trial.score < 0.5 and 3 in trial._inside.state.costs()
     values = evaluation.metrics.set_index("metric")["value"]
     assert values["edit_distance"] < 1 and values["exact_match"] > 0.4

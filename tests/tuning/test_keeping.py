@@ -10,7 +10,8 @@ import pytest
 
 import sparkml
 from sparkml import SparkMLError
-from sparkml.search.state import Goal, TrialState
+from sparkml.search.goal import Goal
+from sparkml.search.trial_state import TrialState
 from sparkml.tuning import retention
 from tests.helpers import PROJECT, command_here, put, search, write_classes
 
@@ -74,8 +75,22 @@ def test_the_bound_keeps_the_best_three_and_the_ten_unlucky_trials_that_got_furt
     trials = [TrialState(number, {}, 0, Goal("loss")) for number in range(30)]
     for trial in trials:
         trial.state = ("complete", "failed", "timed_out", "diverged", "stopped")[trial.number % 5]
-        trial.loss, trial.checkpoints = -trial.number, {trial.number + 1: str(trial.number)}
-    assert [trial.number for trial in retention.keepers(trials)] == [29, 25, 24, 28, 27, 26, 23, 22, 21, 18, 17, 16, 13]
+        trial.cost, trial.checkpoints = -trial.number, {trial.number + 1: str(trial.number)}
+    assert [trial.number for trial in retention.keeping_checkpoints(trials)] == [
+        29,
+        25,
+        24,
+        28,
+        27,
+        26,
+        23,
+        22,
+        21,
+        18,
+        17,
+        16,
+        13,
+    ]
 
 
 @pytest.mark.slow

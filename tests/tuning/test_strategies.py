@@ -11,7 +11,7 @@ import pytest
 import sparkml
 from sparkml import SparkMLError
 from sparkml.search.confirmation import _is_lower
-from sparkml.tuning.driver import Driver
+from sparkml.tuning.loop import SearchLoop
 from tests.helpers import mlflow_runs, put, run, search
 
 pytestmark = pytest.mark.usefixtures("spark")
@@ -39,18 +39,17 @@ def test_start_points_run_first_and_a_target_ends_the_search():
 
 @pytest.mark.slow
 def test_a_timeout_ends_trials_in_mid_epoch_and_keeps_what_they_had(monkeypatch):
-    time_out = Driver._time_out
+    is_out_of_time = SearchLoop._is_out_of_time
 
-    def once_both_have_begun(driver):  # however slowly the slots come up
-        if len(driver._running) == 2 and driver._state.trials[0].epochs:
-            time_out(driver)
+    def once_both_have_begun(loop):  # however slowly the slots come up
+        return loop._driver.busy_slots == 2 and loop._driver._state.trials[0].epochs and is_out_of_time(loop)
 
     def train(trial):
         if trial.number == 0:
             trial.report(loss=1, checkpoint=put(trial.folder / "weights", "w"))
         time.sleep(600)
 
-    monkeypatch.setattr(Driver, "_time_out", once_both_have_begun)
+    monkeypatch.setattr(SearchLoop, "_is_out_of_time", once_both_have_begun)
     result = search(train, trials=50, timeout=1)
     assert result.trials["state"].tolist() == ["stopped", "timed_out"]
     assert Path(result.best.checkpoint, "weights").read_text() == "w"

@@ -118,6 +118,6 @@ def test_a_small_grid_takes_only_the_slots_that_it_can_use_and_counts_its_own_po
         said.clear()
         return search(lambda trial: trial.params["a"], space={"a": list(values)}, sampler="grid", trials=20, **options)
 
-    assert "Of 1 trial: 1 complete" in progress_line(tuned(1)._state) and "1 trial at once" in said.text
+    assert "Of 1 trial: 1 complete" in progress_line(tuned(1)._inside.state) and "1 trial at once" in said.text
     assert len(tuned(1).trials) == 1 and "at once" not in said.text
-    assert "Of 3 trials: 3 complete" in progress_line(tuned(2, 3, resume="force")._state)
+    assert "Of 3 trials: 3 complete" in progress_line(tuned(2, 3, resume="force")._inside.state)

@@ -1,4 +1,4 @@
-"""Groups of workers, with plain functions. tests/cluster/test_standalone.py has TensorFlow's all-reduce."""
+"""Groups of workers, with plain functions. tests/spark/test_standalone.py has TensorFlow's all-reduce."""
 
 import json
 import os
@@ -82,7 +82,7 @@ def test_train_takes_a_searchs_best_params_and_trains_on_when_asked_for_more():
     same = {"output": "long", "params": found, "tracking_uri": "none", "timeout": "5m"}
     assert sparkml.train(train, epochs=2, **same).score == -4
     longer = sparkml.train(train, epochs=5, **same)
-    assert (longer.score, longer.params, longer._trial.attempts) == (-10, {"x": 2, "sizes": [8, 8]}, 2)
+    assert (longer.score, longer.params, longer._inside.state.attempts) == (-10, {"x": 2, "sizes": [8, 8]}, 2)
     with pytest.raises(SparkMLError, match='Pass mode="max"'):
         sparkml.train(train, output="other", metric="val_accuracy")
     with pytest.raises(SparkMLError, match="train needs another folder"):

@@ -16,6 +16,7 @@ from typing import IO, Any, NamedTuple
 import pyarrow as pa
 
 from sparkml.errors import SparkMLError
+from sparkml.preprocess.expansion import check_expansion
 from sparkml.preprocess.formats import HEAD_BYTES, image_format
 from sparkml.preprocess.items import LARGEST_FILE, TOO_LARGE, Spool, as_id
 from sparkml.storage import Location
@@ -24,8 +25,6 @@ ENDINGS = (".zip", ".tar", ".tgz", ".tar.gz", ".tbz2", ".tar.bz2", ".txz", ".tar
 NOTE_ENDINGS = (".cls", ".json", ".txt")  # what WebDataset keeps beside an image
 UNOPENED = "an archive that was not opened: unpack it first"
 _LARGEST_NOTE = 64 * 1024
-# Photos do not compress, and the emptiest real scans and masks reach about 100 to 1. A bomb reaches 1,000 to 1.
-_MOST_EXPANSION, _ALWAYS_ALLOWED = 200, 2**30
 
 
 class _Member(NamedTuple):
@@ -33,14 +32,6 @@ class _Member(NamedTuple):
     size: int
     open: Callable[[], Any]
     link: str | None = None  # the member whose content it shares
-
-
-def check_expansion(path: Location, packed: int, unpacked: int) -> None:
-    if unpacked > max(_ALWAYS_ALLOWED, packed * _MOST_EXPANSION):
-        raise SparkMLError(
-            f"{path} has {packed:,} bytes and would expand to at least {unpacked:,}, which is past the limit of "
-            f"{_MOST_EXPANSION} times its size. If you trust it, unpack it yourself."
-        )
 
 
 def name_unopened(ignored: pa.Table) -> pa.Table:

@@ -12,20 +12,22 @@ import numpy as np
 import pyarrow as pa
 from PIL import Image
 
+from sparkml.compat.spark import to_arrow
 from sparkml.dataset.frames import CLASSES, LABEL_KIND, RAW_SHAPE
 from sparkml.errors import SparkMLError, UsageError
+from sparkml.labels import LabelKind, label_kind
+from sparkml.preprocess import id_paths
 from sparkml.preprocess.images import BadImage, pixels_head, to_8_bits, wrap_pixels
 from sparkml.preprocess.items import Listing
-from sparkml.preprocess.options import PrepareOptions
-from sparkml.preprocess.sources import folders, tables
-from sparkml.preprocess.tables import embedded
+from sparkml.preprocess.options import DatasetOptions
+from sparkml.preprocess.tables import embedded, named_files
+from sparkml.preprocess.tables.table import Table
 from sparkml.preprocess.workspace import Workspace, read_table, write_table
-from sparkml.spark.session import to_arrow
 
 _BATCH_ROWS = 256
 
 
-def read(source: Any, options: PrepareOptions, workspace: Workspace) -> Listing:
+def read(source: Any, options: DatasetOptions, workspace: Workspace) -> Listing:
     if hasattr(source, "mapInArrow"):
         return _from_spark(source, options, workspace)
     if hasattr(source, "iloc") and hasattr(source, "columns"):
@@ -39,7 +41,7 @@ def read(source: Any, options: PrepareOptions, workspace: Workspace) -> Listing:
     )
 
 
-def _from_spark(frame: Any, options: PrepareOptions, workspace: Workspace) -> Listing:
+def _from_spark(frame: Any, options: DatasetOptions, workspace: Workspace) -> Listing:
     where, folder, temporary = "the DataFrame", workspace.new_folder(), workspace.temporary
     session = workspace.session  # first, since it tells Spark which Python to use
     frame, options = _decoded(frame, options)
@@ -63,10 +65,10 @@ def _from_spark(frame: Any, options: PrepareOptions, workspace: Workspace) -> Li
     parts = [read_table(folder / name.decode()) for name in workspace.finish("Reading the DataFrame", job)]
     if column or not parts:
         return embedded.from_rows(parts, options, where)
-    return tables.from_paths(pa.concat_tables(parts), where, None, options, workspace)
+    return named_files.listing_of(Table(pa.concat_tables(parts), where), None, options, workspace)
 
 
-def _decoded(frame: Any, options: PrepareOptions) -> tuple[Any, PrepareOptions]:
+def _decoded(frame: Any, options: DatasetOptions) -> tuple[Any, DatasetOptions]:
     """Gives the columns from `Dataset.to_spark` their meaning: a shape to bare pixels, and names to labels."""
     from pyspark.sql import functions as F
 
@@ -76,21 +78,24 @@ def _decoded(frame: Any, options: PrepareOptions) -> tuple[Any, PrepareOptions]:
         if shape := field.metadata.get(RAW_SHAPE):
             column = F.concat(F.lit(bytearray(pixels_head(shape))), column)
         elif kind := field.metadata.get(LABEL_KIND):
-            column = _named(column, kind, field.metadata[CLASSES])
-            if options.label_kind is None and options.label_column in (None, [field.name]):
+            column = _named(column, label_kind(kind), field.metadata[CLASSES])
+            if options.label_kind is None and options.label_columns in ([], [field.name]):
                 options = options.model_copy(update={"label_kind": kind})
         columns.append(column.alias(field.name))
     is_ours = any(RAW_SHAPE in field.metadata or LABEL_KIND in field.metadata for field in frame.schema)
     return frame.select(columns) if is_ours else frame, options
 
 
-def _named(labels: Any, kind: str, classes: list[str]) -> Any:
+def _named(labels: Any, kind: LabelKind, classes: list[str]) -> Any:
     from pyspark.sql import functions as F
 
-    names = F.array(*map(F.lit, classes))
-    if kind == "class":
-        return F.get(names, labels.cast("int"))
-    return labels if kind == "number" else F.transform(labels, lambda index: F.get(names, index.cast("int")))
+    if not kind.has_classes:
+        return labels
+
+    def name(index: Any) -> Any:
+        return F.get(F.array(*map(F.lit, classes)), index.cast("int"))
+
+    return F.transform(labels, name) if kind.is_list else name(labels)
 
 
 def _as_bytes(value: Any, white: float | None = None) -> Any:
@@ -130,10 +135,12 @@ def _white(images: Any) -> float | None:
     )
     if low < 0 or top > 65535:
         raise SparkMLError(f"The pixels run from {low:g} to {top:g}. Give them as uint8, or as floats from 0 to 1.")
-    return 1 if top <= 1 and deep[0].dtype.kind in "bf" else 255 if top <= 255 else 65535
+    if top <= 1 and deep[0].dtype.kind in "bf":
+        return 1
+    return 255 if top <= 255 else 65535
 
 
-def _spooled(images: Any, table: pa.Table, options: PrepareOptions, where: str, workspace: Workspace) -> Listing:
+def _spooled(images: Any, table: pa.Table, options: DatasetOptions, where: str, workspace: Workspace) -> Listing:
     white, name = _white(images), "sparkml:image"
 
     def batches() -> Iterator[pa.RecordBatch]:
@@ -142,7 +149,7 @@ def _spooled(images: Any, table: pa.Table, options: PrepareOptions, where: str, 
             rest = {key: table[key].slice(start, _BATCH_ROWS).combine_chunks() for key in table.column_names}
             yield pa.RecordBatch.from_pydict({name: data, **rest})
 
-    items = folders.numbered(embedded.spool_rows(batches(), name, workspace.temporary), "")
+    items = id_paths.numbered(embedded.spool_rows(batches(), name, workspace.temporary), "")
     return embedded.from_rows([items], options, where)
 
 
@@ -158,14 +165,14 @@ def _arrow(values: Any) -> pa.Array:
     except (pa.ArrowException, OverflowError):  # mixed types, or paths
 
         def text(value: Any) -> str | None:
-            return (
-                os.fspath(value) if isinstance(value, os.PathLike) else None if pd.isna(value) is True else str(value)
-            )
+            if isinstance(value, os.PathLike):
+                return os.fspath(value)
+            return None if pd.isna(value) is True else str(value)
 
         return pa.array(map(text, values), pa.string())
 
 
-def _from_pandas(frame: Any, options: PrepareOptions, workspace: Workspace) -> Listing:
+def _from_pandas(frame: Any, options: DatasetOptions, workspace: Workspace) -> Listing:
     where = "the DataFrame"
     if all(frame.index.names) and not set(frame.index.names) & set(frame.columns):
         frame = frame.reset_index()
@@ -187,10 +194,10 @@ def _from_pandas(frame: Any, options: PrepareOptions, workspace: Workspace) -> L
     table = pa.table({name: _arrow(frame[name]) for name in frame if name != column})
     if column:
         return _spooled(frame[column].tolist(), table, options, where, workspace)
-    return tables.from_paths(table, where, None, options, workspace)
+    return named_files.listing_of(Table(table, where), None, options, workspace)
 
 
-def _from_arrays(images: np.ndarray, labels: Any, options: PrepareOptions, workspace: Workspace) -> Listing:
+def _from_arrays(images: np.ndarray, labels: Any, options: DatasetOptions, workspace: Workspace) -> Listing:
     if images.ndim not in (3, 4) and images.dtype != object:
         raise SparkMLError(f"The images should be shaped (count, height, width[, channels]), but are {images.shape}.")
     table = pa.table({})

@@ -15,16 +15,17 @@ import numpy as np
 import pyarrow as pa
 
 from sparkml.errors import SparkMLError
+from sparkml.labels import CLASS
+from sparkml.preprocess import id_paths
 from sparkml.preprocess.images import MOST_PIXELS, wrap_pixels
 from sparkml.preprocess.items import Listing, Spool, reasons
-from sparkml.preprocess.options import PrepareOptions
-from sparkml.preprocess.sources import folders
+from sparkml.preprocess.options import DatasetOptions
 from sparkml.preprocess.tree import Tree
 from sparkml.preprocess.workspace import Workspace
 from sparkml.storage import Location
 
 
-def read(tree: Tree, options: PrepareOptions, workspace: Workspace) -> Listing | None:
+def read(tree: Tree, options: DatasetOptions, workspace: Workspace) -> Listing | None:
     found = tree.ending("idx3-ubyte", "idx4-ubyte")
     if not len(found):
         return None
@@ -33,10 +34,10 @@ def read(tree: Tree, options: PrepareOptions, workspace: Workspace) -> Listing |
     files = found.take(list(rows.values()))
     labels = [_labels_beside(tree.location(path)) for path in files["path"].to_pylist()]
     parts = tree.map_files("Reading IDX files", files, workspace, _spool)
-    items = pa.concat_tables(map(folders.from_file, parts, rows))
+    items = pa.concat_tables(map(id_paths.from_file, parts, rows))
     used = {*files["id"].to_pylist(), *(path.path.removeprefix(f"{tree.root.path}/") for path in labels)}
     unused = [name for name in tree.files["id"].to_pylist() if name not in used]
-    return Listing(items, label_kind="class", ignored=reasons(unused, "not one of the IDX files that were read"))
+    return Listing(items, label_kind=CLASS, ignored=reasons(unused, "not one of the IDX files that were read"))
 
 
 def _labels_beside(images: Location) -> Location:

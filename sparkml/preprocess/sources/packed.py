@@ -11,16 +11,18 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sparkml.errors import SparkMLError
+from sparkml.preprocess import id_paths
 from sparkml.preprocess.items import Listing, reasons, with_ignored
-from sparkml.preprocess.options import PrepareOptions
+from sparkml.preprocess.options import DatasetOptions
 from sparkml.preprocess.sources import archives, folders
-from sparkml.preprocess.tables import columns
-from sparkml.preprocess.tables.sheets import json_columns
+from sparkml.preprocess.tables.facts import with_facts
+from sparkml.preprocess.tables.json_rows import json_columns
+from sparkml.preprocess.tables.table import Table
 from sparkml.preprocess.tree import Tree, without_litter
 from sparkml.preprocess.workspace import Workspace
 
 
-def read(tree: Tree, options: PrepareOptions, workspace: Workspace) -> Listing | None:
+def read(tree: Tree, options: DatasetOptions, workspace: Workspace) -> Listing | None:
     files = tree.containers(archives.ENDINGS, lambda head: head[257:262] == b"ustar")
     if not len(files):
         return None
@@ -50,7 +52,7 @@ def _joined(names: list[str], contents: list[pa.Table]) -> pa.Table:
     return pa.concat_tables(map(_prefixed, contents, names))
 
 
-def _class_folders(names: list[str], contents: list[pa.Table], options: PrepareOptions) -> Listing:
+def _class_folders(names: list[str], contents: list[pa.Table], options: DatasetOptions) -> Listing:
     """Several archives may each be a split (`train.zip`), a class (`cat.tar`) or a part (`photos-001.zip`)."""
     contents = [members.drop_columns("note") for members in contents]
     if len(names) == 1:
@@ -58,13 +60,14 @@ def _class_folders(names: list[str], contents: list[pa.Table], options: PrepareO
     stems = [re.sub(r"(?i)(\.tar)?\.\w+$", "", name) for name in names]
     ids_of = [folders.only_images(members).items["id"] for members in contents]
     homes = [set(pc.replace_substring_regex(ids, "[^/]*$", "").unique().to_pylist()) for ids in ids_of]
-    surely_splits = folders.splits_among(stems)
+    surely_splits = id_paths.splits_among(stems)
     for at, (stem, members) in enumerate(zip(stems, contents, strict=True)):
         tops = {home.partition("/")[0] for home in homes[at]}
         # Where every archive keeps its images in a folder of one name, that folder says nothing.
         is_flat = homes[at] <= {""} or len(set().union(*homes)) == 1
-        if (split := folders.split_in(stem)) and (stem in surely_splits or len(homes[at]) > 1):
-            if not all(folders.split_in(top) == split for top in tops):
+        split = id_paths.split_in(stem)
+        if split and (stem in surely_splits or len(homes[at]) > 1):
+            if not all(id_paths.split_in(top) == split for top in tops):
                 contents[at] = _prefixed(members, split)
         elif is_flat and not re.search(r"(?i)shard|part|(^|[-_ ])\d{3,}$", stem):
             contents[at] = _prefixed(members, stem)
@@ -77,11 +80,11 @@ def _class_folders(names: list[str], contents: list[pa.Table], options: PrepareO
     return listing
 
 
-def _webdataset(names: list[str], contents: list[pa.Table], options: PrepareOptions, where: str) -> Listing | None:
+def _webdataset(names: list[str], contents: list[pa.Table], options: DatasetOptions, where: str) -> Listing | None:
     """In a WebDataset, the files of one sample share their name up to its first dot."""
     if not any(pc.any(pc.is_valid(members["note"])).as_py() for members in contents):
         return None
-    members = _joined(names, list(map(folders.with_split, contents, map(folders.split_in, names))))
+    members = _joined(names, list(map(id_paths.with_split, contents, map(id_paths.split_in, names))))
     notes = members.filter(pc.is_valid(members["note"]))
     listing = folders.only_images(members.filter(pc.is_null(members["note"])).drop_columns("note"))
 
@@ -105,7 +108,7 @@ def _webdataset(names: list[str], contents: list[pa.Table], options: PrepareOpti
         options = options.model_copy(update={"label_column": ["cls"]})
     used = set(keys)
     strays = [name for name in notes["id"].to_pylist() if key(name) not in used]
-    listing = columns.annotate(listing, pa.table(dict(json_columns(rows))), [], options, where, is_text=True)
+    listing = with_facts(listing, Table(pa.table(dict(json_columns(rows))), where, is_text=True), [], options)
     return with_ignored(listing, reasons(strays, "no image has its name"))
 
 

@@ -12,10 +12,11 @@ import pyarrow.compute as pc
 from pyarrow import parquet
 
 from sparkml.errors import SparkMLError
+from sparkml.preprocess import id_paths
 from sparkml.preprocess.items import Listing, reasons, with_ignored
-from sparkml.preprocess.options import PrepareOptions
-from sparkml.preprocess.sources import folders, tables
-from sparkml.preprocess.tables import embedded
+from sparkml.preprocess.options import DatasetOptions
+from sparkml.preprocess.tables import embedded, named_files
+from sparkml.preprocess.tables.table import Table
 from sparkml.preprocess.tree import Tree
 from sparkml.preprocess.workspace import Workspace
 from sparkml.storage import Location
@@ -58,7 +59,7 @@ def _class_names(file: parquet.ParquetFile) -> dict[str, list[str]]:
     return {name: each["names"] for name, each in features.items() if isinstance(each, dict) and each.get("names")}
 
 
-def read(tree: Tree, options: PrepareOptions, workspace: Workspace) -> Listing | None:
+def read(tree: Tree, options: DatasetOptions, workspace: Workspace) -> Listing | None:
     files = tree.containers((".parquet", ".pq"), lambda head: head.startswith(b"PAR1"))
     if not len(files):
         return None
@@ -73,9 +74,9 @@ def read(tree: Tree, options: PrepareOptions, workspace: Workspace) -> Listing |
             return embedded.spool_rows(_batches(path, root), column, temporary)
 
         parts = tree.map_files("Reading Parquet", files, workspace, spool)
-        listing = embedded.from_rows(list(map(folders.from_file, parts, names)), options, where)
+        listing = embedded.from_rows(list(map(id_paths.from_file, parts, names)), options, where)
     else:
         rows = [pa.Table.from_batches([batch]) for path in paths for batch in _batches(path, root)]
         table = pa.concat_tables(rows, promote_options="permissive").combine_chunks()
-        listing = tables.from_paths(table, where, root if tree.is_file else root.parent, options, workspace)
+        listing = named_files.listing_of(Table(table, where), root if tree.is_file else root.parent, options, workspace)
     return with_ignored(listing, reasons(tree.without(files)["id"], "not a Parquet file"))

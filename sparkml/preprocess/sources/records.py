@@ -14,12 +14,13 @@ import pyarrow.compute as pc
 from sparkml.dataset import manifest as manifests
 from sparkml.dataset.manifest import Manifest
 from sparkml.errors import SparkMLError, some
+from sparkml.preprocess import id_paths
 from sparkml.preprocess.formats import image_format
 from sparkml.preprocess.images import wrap_pixels
-from sparkml.preprocess.items import EXTRA, Listing, reasons, with_ignored
-from sparkml.preprocess.options import PrepareOptions
-from sparkml.preprocess.sources import folders
-from sparkml.preprocess.tables import columns, embedded
+from sparkml.preprocess.items import EXTRA, Listing, reasons, with_ignored, without_column
+from sparkml.preprocess.options import DatasetOptions
+from sparkml.preprocess.tables import embedded
+from sparkml.preprocess.tables.table import likeliest
 from sparkml.preprocess.tree import Tree
 from sparkml.preprocess.workspace import Workspace
 from sparkml.storage import Location
@@ -30,7 +31,7 @@ from sparkml.tfrecord.example import BYTES, values_of
 _ENDINGS = (".tfrecord", ".tfrecords", "_tfrecord", ".tfrec", ".record")
 
 
-def read(tree: Tree, options: PrepareOptions, workspace: Workspace) -> Listing | None:
+def read(tree: Tree, options: DatasetOptions, workspace: Workspace) -> Listing | None:
     own = None
     if not tree.is_file and (tree.root / manifests.NAME).exists() and len(tree.ending(".tfrecords")):
         own = Manifest.read(tree.root)
@@ -57,10 +58,10 @@ def read(tree: Tree, options: PrepareOptions, workspace: Workspace) -> Listing |
             (_with_image(batch, column, own) for batch in _batches(path, own)), column, temporary
         )
 
-    parts = list(map(folders.from_file, tree.map_files("Reading TFRecords", files, workspace, spool), names))
+    parts = list(map(id_paths.from_file, tree.map_files("Reading TFRecords", files, workspace, spool), names))
     if own:
         splits = {shard.name: shard.split for shard in own.shards}
-        parts = [folders.with_split(part, splits[name]) for part, name in zip(parts, names, strict=True)]
+        parts = [id_paths.with_split(part, splits[name]) for part, name in zip(parts, names, strict=True)]
         options = options.model_copy(update={"label_kind": options.label_kind or own.label_kind or "none"})
     listing = embedded.from_rows([_simplified(parts, where)], options, where)
     return with_ignored(listing, reasons(tree.without(files)["id"], "not a TFRecord file"))
@@ -91,7 +92,7 @@ def _with_image(batch: pa.RecordBatch, column: str, own: Manifest | None) -> pa.
         return [row[0] if row else None for row in rows]
 
     def side(name: str) -> list[Any]:
-        return first(next(iter(columns.likeliest(batch.schema.names, (name, f"image{name}"))), None))
+        return first(next(iter(likeliest(batch.schema.names, (name, f"image{name}"))), None))
 
     images, is_raw = first(column), own is not None and own.encoding == "raw"
     sides = [own.shape[:2]] * len(batch) if own else zip(side("height"), side("width"), strict=True)
@@ -99,7 +100,7 @@ def _with_image(batch: pa.RecordBatch, column: str, own: Manifest | None) -> pa.
         fits = data and height and width and len(data) / (height * width) in (1, 3, 4)
         if fits and (is_raw or not image_format(data)):
             images[row] = wrap_pixels(np.frombuffer(data, np.uint8).reshape(height, width, -1))
-    rest = batch.drop_columns([column] * (column in batch.schema.names))
+    rest = without_column(batch, column)
     return pa.RecordBatch.from_pydict(
         {**dict(zip(rest.schema.names, rest.columns, strict=True)), column: pa.array(images, pa.binary())}
     )

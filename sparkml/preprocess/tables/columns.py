@@ -1,46 +1,81 @@
-"""Finds which of a table's columns hold the label, the split and the group. The rest travel into the records."""
+"""Finds which of a table's columns hold the images' names, the labels, the split and the group."""
 
 from __future__ import annotations
 
-import json
 import re
-from collections.abc import Iterable, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from sparkml.errors import SparkMLError, some
+from sparkml.labels import cells
 from sparkml.logs import log
-from sparkml.preprocess.items import EXTRA, GROUP, Listing, with_labels
-from sparkml.preprocess.options import DEFAULT_SPLITS, PrepareOptions, split_name
-from sparkml.preprocess.sources import folders
-from sparkml.preprocess.tables import cells
-from sparkml.tfrecord.columns import feature_kind, is_list
-
-ROW = "sparkml:row"  # a row's number, as an editor shows it
-
-# In `plain_name` form, and likeliest first.
-PATH_NAMES = (
-    *("imagepath", "filepath", "imageuri", "path", "imagefilename", "filename", "imagefile", "imagename", "file"),
-    *("image", "img", "imgpath", "imgname", "photo", "picture", "uri", "origin"),
+from sparkml.preprocess.formats import named_like_an_image
+from sparkml.preprocess.options import DEFAULT_SPLITS, DatasetOptions, split_name
+from sparkml.preprocess.tables.table import (
+    ID_NAMES,
+    IMAGE_NAMES,
+    LABEL_NAMES,
+    LABEL_TIERS,
+    PATH_NAMES,
+    Table,
+    likeliest,
+    plain_name,
 )
-ID_NAMES = ("imageid", "imgid", "id", "idcode", "name", "key")
-IMAGE_NAMES = (*PATH_NAMES, *ID_NAMES)
-_LABEL_TIERS = (
-    ("label", "labels"),
-    ("imageclasstext", "classname", "labelname"),
-    ("class", "classes", "cls", "category", "target", "tag", "tags", "imageclasslabel", "imagelabel", "classid", "y"),
-)
-LABEL_NAMES = tuple(name for tier in _LABEL_TIERS for name in tier)
+from sparkml.tfrecord.columns import is_list
+
+SAMPLE_ROWS = 50
 _SPLIT_NAMES = ("split", "set", "subset", "partition", "usage", "dataset", "fold", "phase", "stage")
 _NEVER_LABELS = re.compile(r"(image)?(height|width|depth|channels|format|colorspace|shape)")
 _INDEX_NAMES = re.compile(r"(unnamed\d+|indexlevel\d+|index|idx|row|no|nr|)")
 
 
-def plain_name(name: str) -> str:
-    return re.sub(r"[\W_]+", "", name.casefold())
+class Roles(NamedTuple):
+    """What a table's columns are for, beside the one with the images.
+
+    Attributes:
+        group: The column of `group_by`.
+        split: The column that names each row's split.
+        labels: The column with the labels, or several with a 0 or a 1 for each class.
+        extras: The other columns, which travel into the records. Each maps to the name that it has there.
+    """
+
+    group: str | None
+    split: str | None
+    labels: list[str]
+    extras: dict[str, str]
+
+
+def find_roles(table: Table, used: Sequence[str], options: DatasetOptions, has_labels: bool) -> Roles:
+    """Finds what each column is for.
+
+    Args:
+        table: The table.
+        used: The columns that hold or name the images.
+        options: They may name columns.
+        has_labels: Whether the images' folders give labels, so that none of the columns has to.
+    """
+    names, where = table.names, table.where
+    free = [name for name in names if name not in used and not is_index(name, table.rows[name])]
+    group = find_column(names, options.group_by, "group_by", where) if options.group_by else None
+    labels = [find_column(names, name, "label_column", where) for name in options.label_columns]
+    split = _split_column(table.rows, [name for name in free if name not in (*labels, group)])
+    if split:
+        free.remove(split)
+    if not labels and options.label_kind != "none":
+        labels = _label_columns(table.rows, [name for name in free if name != group], names, where, has_labels)
+
+    extras: dict[str, str] = {}
+    taken = {"image", "label", "id"}
+    for name in sorted(set(free) - set(labels)):
+        stored = name
+        while stored in taken or (stored != name and stored in free):
+            stored = f"source_{stored}"
+        taken.add(stored)
+        extras[name] = stored
+    return Roles(group, split, labels, extras)
 
 
 def find_column(names: Sequence[str], wanted: str, option: str, where: str) -> str:
@@ -53,14 +88,11 @@ def find_column(names: Sequence[str], wanted: str, option: str, where: str) -> s
 
 
 def ask(where: str, what: str, names: Sequence[str], option: str, example: str, more: str = "") -> SparkMLError:
+    """The error that asks the user which column has `what`, and to name it with `option`."""
     return SparkMLError(
         f"It is not clear which column of {where} has the {what}. Its columns are: {some(names, 40)}. "
         f'Pass {option}="{example}", or whichever it is{more}.'
     )
-
-
-def likeliest(names: Iterable[str], known: Sequence[str]) -> list[str]:
-    return sorted((name for name in names if plain_name(name) in known), key=lambda name: known.index(plain_name(name)))
 
 
 def is_index(name: str, column: pa.ChunkedArray) -> bool:
@@ -68,43 +100,6 @@ def is_index(name: str, column: pa.ChunkedArray) -> bool:
     if not _INDEX_NAMES.fullmatch(plain_name(name)) or is_list(column.type) or column.null_count:
         return False
     return len(column.unique()) == len(column) and pc.all(pc.utf8_is_digit(cells.as_text(column))).as_py()
-
-
-def annotate(
-    listing: Listing,
-    table: pa.Table,
-    used: Sequence[str],
-    options: PrepareOptions,
-    where: str,
-    *,
-    is_text: bool = False,
-) -> Listing:
-    """Gives the items what their rows of `table` say. `used` are the columns that held or named the image."""
-    names = [name for name in table.column_names if name != ROW]
-    free = [name for name in names if name not in used and not is_index(name, table[name])]
-    items = listing.items
-    group = options.group_by and find_column(names, options.group_by, "group_by", where)
-    if group:
-        items = items.append_column(GROUP, cells.as_text(table[group]))
-    chosen = [find_column(names, name, "label_column", where) for name in options.label_column or ()]
-    if split := _split_column(table, [name for name in free if name not in (*chosen, group)]):
-        free.remove(split)
-        items = folders.with_split(items, cells.as_text(table[split]))
-    if not chosen and options.label_kind != "none":
-        chosen = _label_columns(table, [name for name in free if name != group], names, where, listing.label_kind)
-
-    taken = {"image", "label", "id"}
-    for name in sorted(set(free) - set(chosen)):
-        stored = name
-        while stored in taken or (stored != name and stored in free):
-            stored = f"source_{stored}"
-        taken.add(stored)
-        items = items.append_column(EXTRA + stored, cells.typed(table[name]) if is_text else _storable(table[name]))
-    listing = replace(listing, items=items, has_columns=True)
-    if not chosen:
-        return listing
-    labels, kind, classes = cells.read_labels(table.select(chosen), options.label_kind, where)
-    return replace(with_labels(listing, labels, kind), classes=classes)
 
 
 def _split_column(table: pa.Table, free: list[str]) -> str | None:
@@ -118,13 +113,14 @@ def _split_column(table: pa.Table, free: list[str]) -> str | None:
     return None
 
 
-def _label_columns(table: pa.Table, free: list[str], names: list[str], where: str, fallback: str | None) -> list[str]:
-    for tier in _LABEL_TIERS:
-        if len(found := likeliest(free, tier)) > 1:
+def _label_columns(table: pa.Table, free: list[str], names: list[str], where: str, has_labels: bool) -> list[str]:
+    for tier in LABEL_TIERS:
+        found = likeliest(free, tier)
+        if len(found) > 1:
             raise ask(where, "labels", names, "label_column", found[0])
         if found:
             return found
-    if fallback:  # the images' folders give labels
+    if has_labels:
         return []
     others = [
         name for name in free if not _NEVER_LABELS.fullmatch(plain_name(name)) and plain_name(name) not in ID_NAMES
@@ -138,12 +134,49 @@ def _label_columns(table: pa.Table, free: list[str], names: list[str], where: st
     return others
 
 
-def _storable(column: pa.ChunkedArray) -> pa.ChunkedArray | pa.Array:
-    """Dates, decimals and anything nested become text, as do lists with gaps: a feature holds none of them."""
-    if pa.types.is_dictionary(column.type):
-        column = column.cast(column.type.value_type)
-    if feature_kind(column.type) and not (is_list(column.type) and pc.list_flatten(column).null_count):
-        too_large = column.type == pa.uint64() and (pc.max(column).as_py() or 0) > np.iinfo(np.int64).max
-        return column.cast(pa.string()) if too_large else column
-    write = (lambda value: json.dumps(value, default=str)) if pa.types.is_nested(column.type) else str
-    return pa.array([None if value is None else write(value) for value in column.to_pylist()], pa.string())
+def path_candidates(source: Table, options: DatasetOptions) -> list[str]:
+    """The columns that may name the image files, likeliest first."""
+    table, names, where = source.rows, source.names, source.where
+    if options.image_column:
+        return [find_column(names, options.image_column, "image_column", where)]
+    others = {plain_name(name) for name in options.label_column or ()} | set(LABEL_NAMES)
+    usable = [name for name in names if plain_name(name) not in others and not pa.types.is_nested(table[name].type)]
+
+    def has_file_names(name: str) -> bool:
+        sample = cells.as_text(table[name][:1000]).drop_null()[:SAMPLE_ROWS].to_pylist()
+        return sum(map(named_like_an_image, sample)) * 2 > len(sample)
+
+    found = list(filter(has_file_names, usable)) or likeliest(usable, IMAGE_NAMES)
+    found = found or [name for name in usable if not is_index(name, table[name])] or usable
+    if not found:
+        raise ask(where, "images", names, "image_column", next(iter(names), "image"))
+    return list(dict.fromkeys(likeliest(found, IMAGE_NAMES) + found))
+
+
+def path_column(
+    table: Table, candidates: list[str], names_a_file: Callable[[str], bool], root: object, is_named: bool
+) -> str:
+    """The one of the candidates that names the image files.
+
+    Args:
+        table: The table.
+        candidates: From `path_candidates`.
+        names_a_file: Whether a text is the name of a file below `root`.
+        root: The folder with the images, for errors.
+        is_named: Whether the user has named the column.
+    """
+
+    def has_hits(name: str) -> bool:
+        return any(map(names_a_file, cells.as_text(table.rows[name]).drop_null()[:SAMPLE_ROWS].to_pylist()))
+
+    found = list(filter(has_hits, candidates)) if len(candidates) > 1 else candidates
+    known = likeliest(found, PATH_NAMES) or likeliest(found, ID_NAMES)
+    if len(found) != 1 and len(known) != 1:
+        more = "" if found else f". None names files in {root}; images= says where they are"
+        raise ask(table.where, "images", table.names, "image_column", (found or candidates)[0], more)
+    column = found[0] if len(found) == 1 else known[0]
+    if table.is_text and not is_named and not known and names_a_file(column):
+        raise SparkMLError(
+            f"{table.where} has no header: its first row names the file {column}. Add one, like image,label."
+        )
+    return column

@@ -1,4 +1,4 @@
-"""Tables whose rows hold the images themselves: DataFrames, Parquet and TFRecords all come through here."""
+"""Makes items of a table whose rows hold the images themselves, as DataFrames, Parquet and TFRecords do."""
 
 from __future__ import annotations
 
@@ -14,17 +14,20 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sparkml.errors import SparkMLError
+from sparkml.labels.cells import as_text
+from sparkml.preprocess import id_paths
 from sparkml.preprocess.formats import image_format
 from sparkml.preprocess.images import wrap_pixels
 from sparkml.preprocess.items import EXTRA, IDENTITY, ITEM, LARGEST_FILE, TOO_LARGE, Listing, Spool
-from sparkml.preprocess.options import PrepareOptions
-from sparkml.preprocess.sources import folders
+from sparkml.preprocess.options import DatasetOptions
 from sparkml.preprocess.tables import columns
-from sparkml.preprocess.tables.cells import as_text
+from sparkml.preprocess.tables.facts import with_facts
+from sparkml.preprocess.tables.table import IMAGE_NAMES, PATH_NAMES, Table, likeliest, plain_name
 from sparkml.storage import Location
 
 SAMPLE_ROWS = 50
 _BYTES_NAMES = ("image", "imageencoded", "imageraw", "imagebytes", "content", "encoded", "img", "bytes", "data")
+_IMAGE_FIELDS = {"bytes", "nChannels"}  # of the structs in which Hugging Face and Spark hold an image
 _ORIGIN = "sparkml:origin"  # the path that Spark's and Hugging Face's image values carry
 
 
@@ -36,12 +39,10 @@ def _fields(kind: pa.DataType) -> set[str]:
     return {field.name for field in kind} if pa.types.is_struct(kind) else set()
 
 
-def bytes_column(sample: pa.Table, options: PrepareOptions, where: str) -> str | None:
+def bytes_column(sample: pa.Table, options: DatasetOptions, where: str) -> str | None:
     """The column that holds the images, going by their content. None if the rows can only be naming files."""
     names = sample.column_names
-    holders = [
-        name for name in names if _is_binary(kind := sample[name].type) or {"bytes", "nChannels"} & _fields(kind)
-    ]
+    holders = [field.name for field in sample.schema if _is_binary(field.type) or _IMAGE_FIELDS & _fields(field.type)]
     if options.image_column:
         wanted = columns.find_column(names, options.image_column, "image_column", where)
         return wanted if wanted in holders else None
@@ -51,7 +52,7 @@ def bytes_column(sample: pa.Table, options: PrepareOptions, where: str) -> str |
 
     found = list(filter(has_images, holders))
     found = found or [name for name in holders if any(map(_from_npy, sample[name].to_pylist()))]
-    known = columns.likeliest(found or holders, _BYTES_NAMES)
+    known = likeliest(found or holders, _BYTES_NAMES)
     if len(found) > 1 and len(known) != 1:
         raise columns.ask(where, "images", names, "image_column", found[0])
     return next(iter(found if len(found) == 1 else known), None)
@@ -108,7 +109,7 @@ def _content(value: Any) -> bytes | None:
     return wrap_pixels(pixels[:, :, [2, 1, 0, 3][: pixels.shape[2]]] if pixels.shape[2] > 2 else pixels)  # from BGR
 
 
-def from_rows(parts: list[pa.Table], options: PrepareOptions, where: str) -> Listing:
+def from_rows(parts: list[pa.Table], options: DatasetOptions, where: str) -> Listing:
     """Joins the results of `spool_rows`. Rows keep the ids that they came with, unless they have better."""
     try:
         rows = pa.concat_tables([ITEM.empty_table(), *parts], promote_options="permissive")
@@ -126,23 +127,23 @@ def from_rows(parts: list[pa.Table], options: PrepareOptions, where: str) -> Lis
         used += ["modificationTime", "length"]
 
     listing = None
-    candidates = [_ORIGIN] * (_ORIGIN in table.column_names) + columns.likeliest(
-        table.column_names, columns.IMAGE_NAMES
-    )
+    candidates = likeliest(table.column_names, IMAGE_NAMES)
+    if _ORIGIN in table.column_names:
+        candidates.insert(0, _ORIGIN)
     for name in candidates:
         ids = as_text(table[name])
         if ids.null_count == 0 and len(ids.unique()) == len(ids):
             used.append(name)
-            is_path = name == _ORIGIN or columns.plain_name(name) in columns.PATH_NAMES
-            listing = Listing(items.set_column(0, "id", folders.below_common_folder(ids) if is_path else ids))
+            is_path = name == _ORIGIN or plain_name(name) in PATH_NAMES
+            listing = Listing(items.set_column(0, "id", id_paths.below_common_folder(ids) if is_path else ids))
             if is_path:
-                listing = folders.labels_from_paths(listing, options) or listing
+                listing = id_paths.labels_from_paths(listing, options) or listing
             break
     if listing is None:
         identities = _identities(items, table)
         items = items.set_column(0, "id", pc.coalesce(items["id"], identities))
         listing = Listing(items.append_column(IDENTITY, identities))
-    return columns.annotate(listing, table, used, options, where)
+    return with_facts(listing, Table(table, where), used, options)
 
 
 def _identities(items: pa.Table, table: pa.Table) -> pa.Array:

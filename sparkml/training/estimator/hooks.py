@@ -7,6 +7,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from sparkml.compat.timing import run_after
 from sparkml.errors import SparkMLError
 
 
@@ -14,21 +15,25 @@ def _fetches() -> list[Any]:
     return [op for op in tf.compat.v1.get_default_graph().get_operations() if op.type == "IteratorGetNext"]
 
 
-class Tally(tf.estimator.SessionRunHook):
+class StepTotals(tf.estimator.SessionRunHook):
     """Adds up the loss, the examples, and the time from a step's start until its batch is there."""
+
+    def __init__(self) -> None:
+        self.steps = 0
+        self.examples = self.waited = self.seconds = self._loss = 0.0
 
     def begin(self) -> None:
         graph = tf.compat.v1.get_default_graph()
         self._wanted = {"loss": graph.get_collection(tf.compat.v1.GraphKeys.LOSSES)[-1]}  # the Estimator adds it
-        if (fetches := _fetches()) and fetches[0].outputs[0].shape.rank:
+        fetches = _fetches()
+        if fetches and fetches[0].outputs[0].shape.rank:
             asked = tf.timestamp()
             with tf.control_dependencies(fetches):
                 given = tf.timestamp()
             # Or the second reading of the clock might wait behind the whole step.
             for reader in {op for output in fetches[0].outputs for op in output.consumers()}:
-                reader._add_control_input(given.op)
+                run_after(reader, given.op)
             self._wanted |= {"waited": given - asked, "examples": tf.shape(fetches[0].outputs[0])[0]}
-        self.totals, self.steps = dict.fromkeys(self._wanted, 0.0), 0
 
     def before_run(self, context: Any) -> Any:
         return tf.estimator.SessionRunArgs(self._wanted)
@@ -36,10 +41,17 @@ class Tally(tf.estimator.SessionRunHook):
     def after_run(self, context: Any, values: Any) -> None:
         if not self.steps:  # the first step also sets the graph and its pipeline up, so the pace counts from its end
             self._began = time.perf_counter()
-        for name, value in values.results.items():
-            if name == "loss" or self.steps:
-                self.totals[name] += max(0.0, float(value)) if name == "waited" else float(value)
-        self.steps, self.seconds = self.steps + 1, time.perf_counter() - self._began
+        elif "examples" in values.results:
+            self.examples += float(values.results["examples"])
+            self.waited += max(0.0, float(values.results["waited"]))
+        self._loss += float(values.results["loss"])
+        self.steps += 1
+        self.seconds = time.perf_counter() - self._began
+
+    @property
+    def mean_loss(self) -> float:
+        """Over the steps."""
+        return self._loss / self.steps
 
 
 class RefuseEndlessInput(tf.estimator.SessionRunHook):

@@ -1,62 +1,89 @@
-"""`EstimatorTrainer`."""
+"""`EstimatorTrainer`. Importing this module loads no TensorFlow."""
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from sparkml.compat.estimator import enable_estimator
+from sparkml.card import Framework
+from sparkml.compat.estimator import enable_estimator, silence_deprecations
 from sparkml.errors import UsageError
+from sparkml.handles import Handle
+from sparkml.training.trainer import LoopTrainer, name_with_model
 from sparkml.training.trial import Trial
 
 if TYPE_CHECKING:
+    import tensorflow as tf
+
     from sparkml.training.estimator.loop import EstimatorLoop
 
 
-class EstimatorTrainer:
-    """Trains a classic `model_fn(features, labels, mode, params)` with TensorFlow's own Estimator.
+@dataclass(eq=False)
+class EstimatorTraining(LoopTrainer):
+    """The `Trainer` behind an `EstimatorTrainer`."""
 
-    It feeds uint8 images as `features["image"]`, checkpoints every epoch, reports evaluation metrics as
+    name: str
+    function: Callable[..., Any]
+    input_fn: Callable[..., Any] | None
+    steps_per_epoch: int | None
+    eval_steps: int | None
+
+    @property
+    def framework(self) -> Framework:
+        return "estimator"
+
+    @property
+    def needs_data(self) -> bool:
+        return self.input_fn is None
+
+    def loop(self, trial: Trial) -> EstimatorLoop:
+        enable_estimator()
+        silence_deprecations()
+        from sparkml.training.estimator.loop import EstimatorLoop
+
+        return EstimatorLoop(trial, self)
+
+
+class EstimatorTrainer(Handle[EstimatorTraining]):
+    """Trains a classic `model_fn` with TensorFlow's own Estimator. Pass it to `tune`, `train` or `profile`.
+
+    It feeds uint8 images as `features["image"]`, and checkpoints every epoch. It reports the evaluation metrics as
     `val_<name>`, and exports the best epoch as a SavedModel.
 
     Args:
-        input_fn: Replaces the dataset's own input. It may take any of `mode`, `params`, `config` and `data`.
-        steps_per_epoch: Ends an epoch after this many batches, as an `input_fn` that repeats for ever needs.
+        model_fn: A function of `features`, `labels`, `mode` and `params` that returns an `EstimatorSpec`.
+        input_fn: A function that gives the batches, in place of the dataset's own. It may take any of `mode`,
+            `params`, `config` and `data`.
+        steps_per_epoch: Ends an epoch after this many batches. An `input_fn` that repeats for ever needs it.
         eval_steps: The same, for evaluation.
-    """
 
-    _needs = "estimator"
+    Raises:
+        SparkMLError: If a function is not one, or a number of steps is not a whole number of at least 1.
+
+    Example:
+        >>> trainer = sparkml.EstimatorTrainer(sparkml.models.estimator_cnn)
+    """
 
     def __init__(
         self,
-        model_fn: Callable[..., Any],
+        model_fn: Callable[..., tf.estimator.EstimatorSpec],
         *,
         input_fn: Callable[..., Any] | None = None,
         steps_per_epoch: int | None = None,
         eval_steps: int | None = None,
     ) -> None:
-        if not callable(model_fn) or not (input_fn is None or callable(input_fn)):
-            raise UsageError(
-                f"EstimatorTrainer needs functions, but got {input_fn if callable(model_fn) else model_fn!r}."
-            )
+        if not callable(model_fn):
+            raise UsageError(f"EstimatorTrainer needs functions, but got {model_fn!r}.")
+        if input_fn is not None and not callable(input_fn):
+            raise UsageError(f"EstimatorTrainer needs functions, but got {input_fn!r}.")
         for name, steps in (("steps_per_epoch", steps_per_epoch), ("eval_steps", eval_steps)):
             if steps is not None and (type(steps) is not int or steps < 1):
                 raise UsageError(f"{name} should be a whole number of at least 1, but is {steps!r}.", (name,))
-        self._function, self._input_fn = model_fn, input_fn
-        self._steps = {"train": steps_per_epoch, "eval": eval_steps}
-
-    def _loop(self, trial: Trial) -> EstimatorLoop:
-        enable_estimator()
-        from tensorflow.python.util import deprecation
-
-        from sparkml.training.estimator.loop import EstimatorLoop
-
-        # Or every class of the Estimator, and every v1 layer, says so in the trial's log.
-        deprecation._PRINT_DEPRECATION_WARNINGS = False
-        warnings.filterwarnings("ignore", r"`(tf\.|layer\.).* (is deprecated|will be removed)")
-        warnings.filterwarnings("ignore", "To make it possible to preserve tf.data options")
-        return EstimatorLoop(trial, self._function, self._input_fn, self._steps)
+        super().__init__(
+            EstimatorTraining(name_with_model(self, model_fn), model_fn, input_fn, steps_per_epoch, eval_steps)
+        )
 
     def __call__(self, trial: Trial) -> None:
-        self._loop(trial).run()
+        """Trains one trial, so that a function of your own can wrap this trainer."""
+        self._inside(trial)

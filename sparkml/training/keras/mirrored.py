@@ -7,11 +7,11 @@ from typing import Any
 import keras
 import numpy as np
 import tensorflow as tf
-from tensorflow.python.distribute.values import DistributedVariable
 
+from sparkml.compat import keras as keras_internals
 from sparkml.dataset.tfdata import plain
 from sparkml.training.feed import Feed
-from sparkml.training.trial import scalars
+from sparkml.training.metrics import print_epoch, scalars
 
 
 class Mirrored:
@@ -19,9 +19,7 @@ class Mirrored:
 
     def __init__(self, model: Any, strategy: Any, feed: Feed) -> None:
         self._model, self._strategy, self._feed = model, strategy, feed
-        # So that a callback's `float(optimizer.learning_rate)` works as it does on one device.
-        DistributedVariable.__float__ = lambda variable: float(variable.numpy())
-        DistributedVariable.__int__ = lambda variable: int(variable.numpy())
+        keras_internals.let_mirrored_variables_be_numbers()
 
     def summed(self, values: np.ndarray) -> np.ndarray:
         """Over the workers."""
@@ -32,7 +30,7 @@ class Mirrored:
         """Keras 3 leaves each replica with batch normalisation's moving averages of its own batches alone."""
         weights = [
             weight
-            for layer in self._model._flatten_layers()
+            for layer in keras_internals.all_layers(self._model)
             if layer.trainable and hasattr(layer, "moving_mean")
             for weight in layer.non_trainable_weights
             if not isinstance(weight, tf.Variable)  # Keras 2's are averaged as they are read
@@ -58,10 +56,7 @@ class Mirrored:
     def fit(self, training: Any, validation: Any, epochs: range, callbacks: list[Any]) -> None:
         model, steps = self._model, self._feed.steps("train")
         with self._strategy.scope():
-            if hasattr(model, "_symbolic_build"):  # Keras 2 builds as it goes
-                specs = training.element_spec
-                batch = tf.nest.map_structure(lambda spec: tf.zeros([n or 1 for n in spec.shape], spec.dtype), specs)
-                model._symbolic_build(data_batch=batch)
+            keras_internals.build_for_batches(model, training.element_spec)
             model.optimizer.build(model.trainable_variables)
         train, test = self._stepper(model.train_step), self._stepper(model.test_step)
         listeners = keras.callbacks.CallbackList(callbacks, True, model=model, epochs=epochs.stop, steps=steps)
@@ -93,11 +88,10 @@ class Mirrored:
                 batches = iter(validation)
                 for _ in range(self._feed.steps("validation")):
                     test(batches)
-                listeners.on_test_end(results := self._results())
+                results = self._results()
+                listeners.on_test_end(results)
                 logs |= {f"val_{name}": value for name, value in results.items()}
-            print(
-                f"Epoch {epoch + 1}/{epochs.stop}", *(f"{name}: {value:.4f}" for name, value in logs.items()), sep=" - "
-            )
+            print_epoch(epoch + 1, epochs.stop, logs)
             listeners.on_epoch_end(epoch, logs)
             if model.stop_training:
                 break

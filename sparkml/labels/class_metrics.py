@@ -1,13 +1,9 @@
-"""For each kind of label: the numbers that a record adds to its slices, and the metrics that follow from their sums.
-
-Every metric is a function of sums. That lets one pass serve all slices, and gives each metric its interval.
-"""
+"""The metrics of classes and of tags. They need SciPy, which is slow to import, so only `evaluate` loads this."""
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -15,30 +11,11 @@ import pyarrow.compute as pc
 from scipy import sparse
 
 from sparkml.errors import SparkMLError
-from sparkml.evaluation import curves
+from sparkml.labels import curves
+from sparkml.labels.problem import Blocks, Problem, Range, Scored, Value, means, ratio
 
-Blocks = dict[str, Any]  # each a matrix with a row for each record, or arrays of their sums with the columns last
 CALIBRATION_BINS = 15
 _TINY = np.finfo(np.float64).eps  # where scikit-learn clips a probability
-
-
-class Value(NamedTuple):
-    value: np.ndarray
-    range: str  # a "share" of so many `records`, one class's "f1", "unit" (0 to 1), "positive", "up to 1" or "any"
-    records: np.ndarray | None = None  # where it is not that of the slice
-    noise: np.ndarray | None = None  # how much of it chance alone would give
-
-
-class Scored(NamedTuple):
-    blocks: Blocks
-    loss: np.ndarray  # for finding weak slices: 0 or 1 for a wrong answer, or the size of the error
-    blame: np.ndarray  # for choosing the mistakes to show: the higher, the more confident or the larger
-
-
-def ratio(top: Any, bottom: Any) -> np.ndarray:
-    """NaN where it is undefined."""
-    with np.errstate(divide="ignore", invalid="ignore"):
-        return np.where(np.asarray(bottom) > 0, top / bottom, np.nan)
 
 
 def _mean(values: np.ndarray, weights: Any = 1) -> np.ndarray:
@@ -46,75 +23,11 @@ def _mean(values: np.ndarray, weights: Any = 1) -> np.ndarray:
     return ratio((np.nan_to_num(values) * weights).sum(-1), weights.sum(-1))
 
 
-def _means(sums: Blocks, ranges: dict[str, str]) -> dict[str, Value]:
-    return {
-        name: Value(ratio(sums[name][..., 0], sums["count"][..., 0]), kind)
-        for name, kind in ranges.items()
-        if name in sums
-    }
-
-
 def _spread(columns: np.ndarray, width: int, values: np.ndarray | None = None) -> Any:
     """A sparse matrix with these entries in each row."""
     each = columns.size // len(columns)
     data = np.ones(columns.size) if values is None else values.ravel()
     return sparse.csr_matrix((data, columns.ravel(), np.arange(0, columns.size + 1, each)), (len(columns), width))
-
-
-class Problem(ABC):
-    headline: str  # the metric by which slices are ranked
-    names: tuple[str, ...]  # of all its metrics
-    classes: Sequence[str] = ()
-
-    @abstractmethod
-    def score(self, labels: pa.Array, predictions: pa.Array, chances: np.ndarray | None) -> Scored:
-        """Runs in tasks. No argument holds a null."""
-
-    @abstractmethod
-    def metrics(self, sums: Blocks, *, by_class: bool) -> dict[str, Value]:
-        """Runs on the driver, on many slices at once. `sums` also has the `count` of records."""
-
-
-class Numbers(Problem):
-    headline, names = "mae", ("mae", "rmse", "r2")
-
-    def score(self, labels: pa.Array, predictions: pa.Array, chances: np.ndarray | None) -> Scored:
-        true = labels.to_numpy()
-        error = np.abs(predictions.to_numpy() - true)
-        return Scored({"mae": error, "squares": np.column_stack([error**2, true, true**2])}, error, error)
-
-    def metrics(self, sums: Blocks, *, by_class: bool) -> dict[str, Value]:
-        count, (errors, total, squares) = sums["count"][..., 0], np.moveaxis(sums["squares"], -1, 0)
-        variation = squares - ratio(total**2, count)
-        unexplained = ratio(errors, np.where(variation > 1e-13 * squares, variation, 0))
-        rmse = np.sqrt(np.maximum(0, ratio(errors, count)))
-        return _means(sums, {"mae": "positive"}) | {
-            "rmse": Value(rmse, "positive"),
-            "r2": Value(1 - unexplained, "up to 1"),
-        }
-
-
-def edit_distance(one: Sequence[Any], other: Sequence[Any]) -> int:
-    row = list(range(len(other) + 1))
-    for at, symbol in enumerate(one, 1):
-        corner, row[0] = row[0], at
-        for place, theirs in enumerate(other, 1):
-            corner, row[place] = row[place], min(row[place] + 1, row[place - 1] + 1, corner + (symbol != theirs))
-    return row[-1]
-
-
-class Sequences(Problem):
-    headline, names = "exact_match", ("exact_match", "edit_distance", "symbol_error_rate")
-
-    def score(self, labels: pa.Array, predictions: pa.Array, chances: np.ndarray | None) -> Scored:
-        pairs = zip(labels.to_pylist(), predictions.to_pylist(), strict=True)
-        edits = np.array([0 if true == given else edit_distance(true, given) for true, given in pairs], float)
-        blocks = {"exact_match": edits == 0, "edit_distance": edits, "symbols": pc.list_value_length(labels).to_numpy()}
-        return Scored(blocks, edits > 0, edits)
-
-    def metrics(self, sums: Blocks, *, by_class: bool) -> dict[str, Value]:
-        rate = Value(ratio(sums["edit_distance"][..., 0], sums["symbols"][..., 0]), "positive")
-        return _means(sums, {"exact_match": "share", "edit_distance": "positive"}) | {"symbol_error_rate": rate}
 
 
 class Classes(Problem):
@@ -132,7 +45,7 @@ class Classes(Problem):
         self.names = (
             "accuracy",
             *averaged,
-            *["hamming_loss"] * self.is_multilabel,
+            *(["hamming_loss"] if is_multilabel else []),
             *(f"top_{k}_accuracy" for k in self.top_k),
             *("log_loss", "roc_auc", "pr_auc", "calibration_error"),
             *(
@@ -143,6 +56,7 @@ class Classes(Problem):
         )
 
     def indices(self, names: pa.Array) -> np.ndarray:
+        """The place of each of these names among the classes."""
         found = pc.index_in(names, pa.array(self.classes, pa.string()))
         if found.null_count:
             raise SparkMLError("A list of labels holds a null, or the predictions changed while they were read.")
@@ -186,30 +100,27 @@ class Classes(Problem):
 
     def metrics(self, sums: Blocks, *, by_class: bool) -> dict[str, Value]:
         hits, chosen, true = sums["hits"], sums["chosen"], sums["true"]
-        found = _means(sums, {"accuracy": "share"})
+        found = means(sums, {"accuracy": "share"})
         each = {}
         for name, top, bottom in (("f1", 2 * hits, chosen + true), ("precision", hits, chosen), ("recall", hits, true)):
-            each[name] = ratio(top, bottom), bottom - hits * (name == "f1")
+            records = bottom - hits if name == "f1" else bottom  # for F1, a hit is one record and counts twice
+            each[name] = ratio(top, bottom), records
             found[f"{name}_macro"] = Value(_mean(each[name][0]), "unit")
             found[f"{name}_micro"] = Value(
                 ratio(top.sum(-1), bottom.sum(-1)), "unit" if self.is_multilabel else "share"
             )
             found[f"{name}_weighted"] = Value(_mean(each[name][0], true), "unit")
-        tops = {f"top_{k}_accuracy": "share" for k in self.top_k}
-        found |= _means(sums, {"hamming_loss": "unit", **tops, "log_loss": "positive"})
+        tops: dict[str, Range] = {f"top_{k}_accuracy": "share" for k in self.top_k}
+        found |= means(sums, {"hamming_loss": "unit", **tops, "log_loss": "positive"})
         if "calibration" in sums:
             count, claimed, came, variance = (sums["calibration"][..., at::4] for at in range(4))
             noise = ratio(np.sqrt(2 / np.pi * np.maximum(variance, 0)).sum(-1), count.sum(-1))
             found["calibration_error"] = Value(
                 ratio(np.abs(claimed - came).sum(-1), count.sum(-1)), "unit", noise=noise
             )
-        for name, (values, counts) in each.items() if by_class else ():
+        if not by_class:
+            return found
+        for name, (values, counts) in each.items():
             for at, title in enumerate(self.classes):
                 found[f"{name}[{title}]"] = Value(values[..., at], "f1" if name == "f1" else "share", counts[..., at])
         return found
-
-
-def metric_names(top_k: Sequence[int]) -> list[str]:
-    """Of every kind of label, without those of single classes."""
-    tops = [f"top_{k}_accuracy" for k in top_k]
-    return [*Classes((), (), (), True).names, *tops, *Numbers.names, *Sequences.names]

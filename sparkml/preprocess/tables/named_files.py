@@ -1,4 +1,4 @@
-"""Label tables: each row names an image file, and says what it shows."""
+"""Makes items of a table whose rows name image files."""
 
 from __future__ import annotations
 
@@ -11,64 +11,29 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sparkml.errors import SparkMLError, some
+from sparkml.labels import MULTILABEL
+from sparkml.labels.cells import as_text
 from sparkml.logs import log, plural
-from sparkml.preprocess.formats import named_like_an_image
 from sparkml.preprocess.items import EXTRA, GROUP, ITEM, Listing, as_id, examine_files, reasons, with_ignored
-from sparkml.preprocess.options import PrepareOptions
-from sparkml.preprocess.sources import folders
-from sparkml.preprocess.tables import columns, sheets
-from sparkml.preprocess.tables.cells import as_text
-from sparkml.preprocess.tables.columns import ROW
+from sparkml.preprocess.options import DatasetOptions
+from sparkml.preprocess.tables import columns
+from sparkml.preprocess.tables.facts import with_facts
 from sparkml.preprocess.tables.matching import Matcher
+from sparkml.preprocess.tables.table import Table
 from sparkml.preprocess.tree import Tree, list_tree
 from sparkml.preprocess.workspace import Workspace
 from sparkml.storage import Location, locate
 
-_SAMPLE_ROWS = 50
-_IN_FOLDERS = ("_classes.csv", "metadata.csv", "metadata.jsonl")  # as Roboflow and Hugging Face lay them out
 
-
-def read(tree: Tree, options: PrepareOptions, workspace: Workspace) -> Listing | None:
-    named = [*filter(None, [options.image_column]), *(options.label_column or ())]
-    if tree.is_file and (len(tree.ending(*sheets.ENDINGS)) or options.images or options.label_column):
-        row = tree.files.to_pylist()[0]
-        table = sheets.read_sheet(tree.location(row["path"]), row["size"], named)
-        return from_paths(table, row["id"], tree.root, options, workspace, is_text=True)
-
-    tables, files = [], tree.files.to_pylist() if len(tree.ending(*_IN_FOLDERS)) else []
-    for row in files:
-        folder, _, name = row["id"].rpartition("/")
-        if name in _IN_FOLDERS:
-            table = sheets.read_sheet(tree.location(row["path"]), row["size"], named)
-            column = next(iter(columns.likeliest(table.column_names, ("filename",))), None)
-            if column is None:
-                return None
-            paths = pc.binary_join_element_wise(folder or ".", table[column], "/")
-            table = table.set_column(table.column_names.index(column), column, paths)
-            if (split := folders.split_in(folder)) and "split" not in table.column_names:
-                table = table.append_column("split", pa.repeat(split, len(table)))
-            tables.append(table)
-    if not tables:
-        return None
-    table = pa.concat_tables(tables, promote_options="default")
-    return from_paths(
-        table, f"the tables in {tree.root.name}", tree.root, options, workspace, is_text=True, images=tree
-    )
-
-
-def from_paths(
-    table: pa.Table,
-    where: str,
-    near: Location | None,
-    options: PrepareOptions,
-    workspace: Workspace,
-    *,
-    is_text: bool = False,
-    images: Tree | None = None,
+def listing_of(
+    table: Table, near: Location | None, options: DatasetOptions, workspace: Workspace, images: Tree | None = None
 ) -> Listing:
-    """Without `images=`, the files are looked for where their paths say, and else below the folder `near`."""
-    names = [name for name in table.column_names if name != ROW]
-    candidates = _image_columns(table, names, options, where)
+    """Finds the file of each row.
+
+    The files are looked for in the option `images`, else in the tree `images`, else where their paths say, and else
+    below the folder `near`.
+    """
+    candidates = columns.path_candidates(table, options)
     if options.images:
         images = list_tree(locate(options.images), workspace)
         if images.is_file:
@@ -76,56 +41,24 @@ def from_paths(
                 f"images should be a folder, but {options.images} is a file. Unpack it, if it is an archive."
             )
     elif images is None:
-        images = _where_paths_point(table[candidates[0]], near) or list_tree(near or locate("."), workspace)
+        images = _where_paths_point(table.rows[candidates[0]], near) or list_tree(near or locate("."), workspace)
     matcher = Matcher(images.files["id"].to_pylist())
+    column = columns.path_column(
+        table, candidates, lambda text: bool(matcher.find(text)), images.root, is_named=bool(options.image_column)
+    )
 
-    def hits(name: str) -> int:
-        sample = as_text(table[name]).drop_null()[:_SAMPLE_ROWS].to_pylist()
-        return sum(bool(matcher.find(value)) for value in sample)
-
-    found = [name for name in candidates if hits(name)] if len(candidates) > 1 else candidates
-    known = columns.likeliest(found, columns.PATH_NAMES) or columns.likeliest(found, columns.ID_NAMES)
-    if len(found) != 1 and len(known) != 1:
-        more = "" if found else f". None names files in {images.root}; images= says where they are"
-        raise columns.ask(where, "images", names, "image_column", (found or candidates)[0], more)
-    column = found[0] if len(found) == 1 else known[0]
-    if is_text and not options.image_column and not known and matcher.find(column):
-        raise SparkMLError(f"{where} has no header: its first row names the file {column}. Add one, like image,label.")
-
-    rows = table[ROW].to_pylist() if ROW in table.column_names else list(range(len(table)))
-    values = as_text(table[column]).to_pylist()
-    matches = _match(values, rows, matcher, images, where)
+    rows, values = table.row_numbers(), as_text(table.rows[column]).to_pylist()
+    matches = _match(values, rows, matcher, images, table.where)
     if (matches < 0).all():
         raise SparkMLError(
-            f"None of the files that {where} names, such as {values[0]}, is in {images.root}. "
+            f"None of the files that {table.where} names, such as {values[0]}, is in {images.root}. "
             "Pass images= with the folder that holds them."
         )
     items = _items(values, rows, matches, images, workspace)
-    listing = columns.annotate(Listing(items, images.root), table, [column], options, where, is_text=is_text)
+    listing = with_facts(Listing(items, images.root), table, [column], options)
+    listing = _once_each(listing, items["id"], rows, table.where)
     unnamed = images.files.filter(~np.isin(np.arange(len(images.files)), matches))["id"]
-    return with_ignored(
-        _once_each(listing, items["id"], rows, where), reasons(unnamed, "no row names it"), images.ignored
-    )
-
-
-def _image_columns(table: pa.Table, names: list[str], options: PrepareOptions, where: str) -> list[str]:
-    """Those that may name the files, likeliest first."""
-    if options.image_column:
-        return [columns.find_column(names, options.image_column, "image_column", where)]
-    others = {columns.plain_name(name) for name in options.label_column or ()} | set(columns.LABEL_NAMES)
-    usable = [
-        name for name in names if columns.plain_name(name) not in others and not pa.types.is_nested(table[name].type)
-    ]
-
-    def has_file_names(name: str) -> bool:
-        sample = as_text(table[name][:1000]).drop_null()[:_SAMPLE_ROWS].to_pylist()
-        return sum(map(named_like_an_image, sample)) * 2 > len(sample)
-
-    found = list(filter(has_file_names, usable)) or columns.likeliest(usable, columns.IMAGE_NAMES)
-    found = found or [name for name in usable if not columns.is_index(name, table[name])] or usable
-    if not found:
-        raise columns.ask(where, "images", names, "image_column", next(iter(names), "image"))
-    return list(dict.fromkeys(columns.likeliest(found, columns.IMAGE_NAMES) + found))
+    return with_ignored(listing, reasons(unnamed, "no row names it"), images.ignored)
 
 
 def _where_paths_point(column: pa.ChunkedArray, near: Location | None) -> Tree | None:
@@ -139,7 +72,7 @@ def _where_paths_point(column: pa.ChunkedArray, near: Location | None) -> Tree |
         raise SparkMLError(
             f"sparkml does not download images, such as {values[0]}. Fetch them, and pass images=."
         ) from None
-    if not any(place.exists() for place in places[:_SAMPLE_ROWS]):
+    if not any(place.exists() for place in places[: columns.SAMPLE_ROWS]):
         return None
     root = replace(places[0], path=os.path.commonpath([place.parent.path for place in places]))
     if any(replace(place, path=root.path) != root for place in places):
@@ -198,7 +131,7 @@ def _once_each(listing: Listing, row_ids: pa.ChunkedArray, rows: list[int], wher
     for at, name in enumerate(items["id"].to_pylist()):
         places[name].append(at)
     repeated = {name: found for name, found in places.items() if len(found) > 1}
-    problems, has_tags = items["problem"].to_pylist(), listing.label_kind == "multilabel"
+    problems, has_tags = items["problem"].to_pylist(), listing.label_kind is MULTILABEL
     for fact in [name for name in items.column_names if name in ("label", "split", GROUP) or name.startswith(EXTRA)]:
         column, title = items[fact].to_pylist(), fact.removeprefix(EXTRA)
         differing = [name for name, found in repeated.items() if len({repr(column[at]) for at in found}) > 1]

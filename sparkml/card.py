@@ -1,0 +1,73 @@
+"""The card in a saved model's folder, which says what the model takes and gives. docs/formats.md describes it."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+from msgspec import Struct, field
+
+from sparkml.errors import SparkMLError, check_format_version
+from sparkml.storage import Local, Location
+
+FORMAT_VERSION = 1
+CARD = "sparkml-model.json"
+Framework = Literal["keras", "estimator"]
+
+
+class TrainingData(Struct, frozen=True):
+    """Where a model's dataset was when it was trained, and a digest of what it held."""
+
+    path: str
+    fingerprint: str
+
+
+class Card(Struct, frozen=True, kw_only=True):
+    """The fields from `classes` on are those of the model's dataset. A model that had none keeps their defaults.
+
+    Attributes:
+        kind: The framework that saved the model.
+        libraries: The versions that it was saved with.
+        transform: A digest of the dataset's transform, if it has one.
+        takes_images: Whether the model was fed the dataset's own uint8 images, and nothing else.
+        dataset: The first release did not write this.
+    """
+
+    format_version: int = FORMAT_VERSION
+    kind: Framework
+    libraries: dict[str, str]
+    classes: list[str] = field(default_factory=list)
+    label_kind: str | None = None
+    shape: tuple[int, int, int] = (0, 0, 0)
+    resize: str = ""
+    encoding: str = ""
+    transform: str | None = None
+    takes_images: bool = False
+    dataset: TrainingData | None = None
+
+    @property
+    def is_servable(self) -> bool:
+        """Whether sparkml knows enough to take the model from image files to answers."""
+        return self.takes_images and self.label_kind is not None
+
+    def write(self, folder: Path) -> None:
+        """Puts the card into a model's local folder."""
+        Local(str(folder / CARD)).write_json(msgspec.to_builtins(self), indent=1)
+
+    @classmethod
+    def read(cls, folder: Location) -> Card:
+        """The card in a model's folder.
+
+        Raises:
+            SparkMLError: If the folder has none, or a damaged one.
+        """
+        path = folder / CARD
+        try:
+            stored = path.read_json()
+            check_format_version(str(path), stored["format_version"], FORMAT_VERSION)
+            return msgspec.convert(stored, cls)
+        except (FileNotFoundError, NotADirectoryError):
+            raise SparkMLError(f"{folder} is not a model of sparkml's: it has no {CARD}.") from None
+        except (ValueError, KeyError, TypeError) as error:
+            raise SparkMLError(f"{path} is damaged ({error}). Restore it from a copy.") from None

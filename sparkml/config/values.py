@@ -1,0 +1,110 @@
+"""Turns a config's values into the objects that they stand for: paths, functions, trainers and spaces."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from sparkml.errors import Mistakes, UsageError, did_you_mean
+from sparkml.search import space as spaces
+from sparkml.shipping.reference import refer_to
+from sparkml.storage import locate
+from sparkml.training.estimator.trainer import EstimatorTrainer
+from sparkml.training.keras.trainer import KerasTrainer
+
+_RANGES = {"uniform": spaces.uniform, "loguniform": spaces.loguniform, "integer": spaces.integer}
+_DIMENSIONS = (*_RANGES, "choice", "constant")
+_TRAINERS = ("keras", "estimator", "function")
+_MOST_METRICS = 1000
+_MOST_HINTS = 100  # finding one is slow, and only the first mistakes are shown
+_TRAINER_KEYS = {"keras": ("input_fn", "callbacks"), "estimator": ("input_fn", "steps_per_epoch", "eval_steps")}
+
+
+def require_known(given: Iterable[str], known: Iterable[str], what: str) -> None:
+    """Raises a UsageError about all the keys that are not known."""
+    mistakes = Mistakes()
+    for key in given:
+        if key not in known:
+            hint = did_you_mean(key, known, f"The {what}s are") if len(mistakes.errors) < _MOST_HINTS else ""
+            mistakes.errors.append(UsageError(f"There is no {what} {key!r}. {hint}", (key,)))
+    mistakes.raise_any()
+
+
+def _path(given: Any) -> Any:
+    locate(given)
+    return given
+
+
+def _functions(given: Any) -> Any:
+    if not isinstance(given, dict):
+        return given
+    if len(given) > _MOST_METRICS:  # each takes reading a file
+        raise UsageError(f"There may be {_MOST_METRICS} metrics of your own, and there are {len(given):,}.")
+    return {name: refer_to(each) for name, each in given.items()}
+
+
+def _trainer(given: Any) -> Any:
+    example = "trainer should be like {keras: models.py:build}, with one of keras, estimator and function."
+    if not isinstance(given, dict):
+        raise UsageError(example)
+    extras = [key for kind, keys in _TRAINER_KEYS.items() if kind in given for key in keys]
+    require_known(given, (*_TRAINERS, *extras), "key")
+    kinds = [kind for kind in _TRAINERS if kind in given]
+    if len(kinds) != 1:
+        raise UsageError(example)
+    arguments = dict(given)
+    mistakes = Mistakes()
+    for key in filter(given.__contains__, (*_TRAINERS, "input_fn", "callbacks")):
+        with mistakes.under(key):
+            arguments[key] = refer_to(given[key])
+    mistakes.raise_any()
+    function = arguments.pop(kinds[0])
+    if kinds == ["function"]:
+        return function
+    return (KerasTrainer if kinds == ["keras"] else EstimatorTrainer)(function, **arguments)
+
+
+def _space(given: Any) -> Any:
+    if not isinstance(given, dict):
+        return given
+    space, mistakes = {}, Mistakes()
+    for name, value in given.items():
+        with mistakes.under(name):
+            space[name] = _dimension(name, value)
+    mistakes.raise_any()
+    return space
+
+
+def _dimension(name: str, given: Any) -> Any:
+    if isinstance(given, str) and re.fullmatch(
+        rf"({'|'.join(_DIMENSIONS)})\s*[(\[].*|[-\d.e]+(\s*[,;]\s*[-\d.e]+)+", given
+    ):
+        raise UsageError(
+            f"{name} is the text {given!r}, which looks like a slip. Write a number as 0.5, a choice as [1, 2], "
+            "a range as {uniform: [0, 1]}, or this very text as {constant: ...}."
+        )
+    if isinstance(given, list):
+        spaces.choice(given)  # so that a bad list is told together with the other mistakes
+    if not isinstance(given, dict):
+        return given
+    require_known(given, (*_DIMENSIONS, "when"), "kind")
+    kinds = [kind for kind in _DIMENSIONS if kind in given]
+    if len(kinds) != 1:
+        raise UsageError(f"{name} should have exactly one of: {', '.join(_DIMENSIONS)}.")
+    kind, values, when = kinds[0], given[kinds[0]], given.get("when")
+    if kind == "constant":
+        return spaces.constant(values, when=when)
+    if not isinstance(values, list) or (kind in _RANGES and len(values) != 2):
+        raise UsageError(f"{kind} needs {'[low, high]' if kind in _RANGES else 'a list'}, but has {values!r}.")
+    return _RANGES[kind](values[0], values[1], when=when) if kind in _RANGES else spaces.choice(values, when=when)
+
+
+# By the name of the option. Any other option's value stands for itself.
+CONVERSIONS: dict[str, Callable[[Any], Any]] = {
+    **dict.fromkeys(("source", "output", "data", "images", "like"), _path),
+    "transform": refer_to,
+    "trainer": _trainer,
+    "space": _space,
+    "metrics": _functions,
+}

@@ -1,0 +1,135 @@
+"""What paths say: class folders, `label/file` or `split/label/file`, and the splits in the names of files."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import replace
+from itertools import takewhile
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from sparkml.errors import SparkMLError, some
+from sparkml.labels import CLASS
+from sparkml.preprocess.items import Listing, without_column
+from sparkml.preprocess.options import DEFAULT_SPLITS, DatasetOptions, split_name
+
+# Words beside which `train` still names a split, as in `training_set`.
+_FILLERS = {"set", "data", "dataset", "image", "images", "img", "imgs", "split", "part", "shard", "of"}
+
+
+def _first_folder(paths: pa.ChunkedArray) -> tuple[pa.ChunkedArray, pa.ChunkedArray]:
+    """The first folder of each path, and the rest. Both are null for a path without a folder."""
+    parts = pc.extract_regex(paths, r"(?s)^(?P<first>[^/]+)/(?P<rest>.+)$")
+    return pc.struct_field(parts, "first"), pc.struct_field(parts, "rest")
+
+
+def unwrapped(ids: pa.ChunkedArray, split_names: set[str]) -> pa.ChunkedArray:
+    """Sees through a folder that merely wraps all the others."""
+    while True:
+        first, rest = _first_folder(ids)
+        names = first.unique().to_pylist()
+        wraps = len(names) == 1 and names[0] is not None and split_name(names[0]) not in split_names
+        if not (wraps and pc.any(pc.match_substring(rest, "/")).as_py()):
+            return ids
+        ids = rest
+
+
+def read_paths(paths: pa.ChunkedArray, options: DatasetOptions) -> tuple[pa.ChunkedArray, pa.ChunkedArray, Any]:
+    """The ids, the labels, and the splits or None."""
+    known = {*DEFAULT_SPLITS, *options.splits}
+    ids = unwrapped(paths, known)
+    first, below = _first_folder(ids)
+    if options.label_kind == "none":
+        all_splits = {split_name(name) for name in first.drop_null().unique().to_pylist()} <= known
+        return ids, pa.chunked_array([pa.nulls(len(ids), pa.string())]), first if all_splits else None
+    second = _first_folder(below)[0]
+    if named := _as_splits(first, below, known):
+        splits = pa.chunked_array([list(named.values())]).take(pc.index_in(first, pa.array(list(named))))
+        return ids, _classes_within(splits, below), splits
+    inner = {split_name(name) for name in second.drop_null().unique().to_pylist()}
+    return ids, first, second if len(inner) > 1 and inner <= known else None  # as in cat/train/1.jpg
+
+
+def _classes_within(splits: pa.ChunkedArray, below: pa.ChunkedArray) -> pa.ChunkedArray:
+    """A split's only folder is no class, unless another split has it among several: `test/images/1.jpg`."""
+    rows = {name: pc.equal(splits, name).fill_null(False) for name in splits.drop_null().unique().to_pylist()}
+    found = {name: _first_folder(unwrapped(below.filter(mask), set()))[0] for name, mask in rows.items()}
+    names = {name: set(labels.drop_null().unique().to_pylist()) for name, labels in found.items()}
+    classes = {label for each in names.values() if len(each) > 1 for label in each}
+    result = pa.nulls(len(below), pa.string())
+    for name, mask in rows.items():
+        outer = _first_folder(below.filter(mask))[0]
+        labels = outer if set(outer.unique().to_pylist()) <= classes else found[name]
+        if labels is outer or not classes or names[name] & classes:
+            result = pc.replace_with_mask(result, mask.combine_chunks(), labels.combine_chunks())
+    return pa.chunked_array([result])
+
+
+def labels_from_paths(listing: Listing, options: DatasetOptions) -> Listing | None:
+    """For rows whose ids are paths. None unless those put every row in one of several class folders."""
+    try:
+        _, labels, splits = read_paths(listing.items["id"], options)
+    except SparkMLError:
+        return None
+    if labels.null_count or len(labels.unique()) < 2:
+        return None
+    items = listing.items if splits is None else with_split(listing.items, splits)
+    return replace(listing, items=items.append_column("label", labels), label_kind=CLASS)
+
+
+def below_common_folder(paths: pa.ChunkedArray) -> pa.ChunkedArray:
+    ends = pc.min_max(paths).as_py()
+    pairs = zip(ends["min"].split("/")[:-1], ends["max"].split("/")[:-1], strict=False)
+    return pc.utf8_slice_codeunits(
+        paths, sum(len(name) + 1 for name, _ in takewhile(lambda two: two[0] == two[1], pairs))
+    )
+
+
+def _words(name: str) -> set[str]:
+    return {split_name(word) for word in re.findall(r"[a-z]+", name.lower().replace("t10k", "test"))}
+
+
+def splits_among(names: list[str]) -> dict[str, str]:
+    """`training_set` is a split, and so are `seg_train` beside `seg_test`. `bullet_train` and `test_tube` are not."""
+    rests = {name: _words(name) - DEFAULT_SPLITS.keys() - _FILLERS for name in names if split_in(name)}
+    meant = [name for name, rest in rests.items() if not rest or list(rests.values()).count(rest) > 1]
+    return {name: split_in(name) or "" for name in meant}
+
+
+def split_in(name: str) -> str | None:
+    """The split that a name such as `cats-train-001.tar` or `Split-val/data.gz` mentions."""
+    found = _words(name) & DEFAULT_SPLITS.keys()
+    return found.pop() if len(found) == 1 else None
+
+
+def with_split(items: pa.Table, split: Any) -> pa.Table:
+    column = split if isinstance(split, pa.ChunkedArray) else pa.repeat(pa.scalar(split, pa.string()), len(items))
+    return without_column(items, "split").append_column("split", column)
+
+
+def numbered(items: pa.Table, prefix: str) -> pa.Table:
+    return items.set_column(0, "id", pa.array((f"{prefix}{row}" for row in range(len(items))), pa.string()))
+
+
+def from_file(items: pa.Table, name: str) -> pa.Table:
+    """The rows of a file of many images take their ids and their split from its name."""
+    return with_split(numbered(items, f"{name}/"), split_in(name))
+
+
+def _as_splits(folders: pa.ChunkedArray, below: pa.ChunkedArray, known: set[str]) -> dict[str, str]:
+    """`train` beside `bus` and `car` is a class. It is a split where it holds class folders, or all are splits."""
+    names = sorted(folders.drop_null().unique().to_pylist())
+    flat = folders.filter(pc.invert(pc.match_substring(below, "/"))).unique().to_pylist()
+    named = splits_among(names) | {name: name for name in names if split_name(name) in known}
+    others = [name for name in names if name not in named]
+    if not others:
+        return named
+    splits = [name for name in names if name not in others and name not in flat]
+    if splits:
+        raise SparkMLError(
+            f"The source has split folders ({some(splits)}) beside others that are not ({some(others)}). "
+            f"Move the others away, name them in splits, or give {splits[0]}/ alone as the source."
+        )
+    return {}

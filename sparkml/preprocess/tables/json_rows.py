@@ -1,0 +1,56 @@
+"""Reads a table from JSON: an object on each line, a list of objects, or pandas's object of columns."""
+
+from __future__ import annotations
+
+import json
+import re
+from contextlib import suppress
+from typing import Any
+
+import pyarrow as pa
+
+from sparkml.errors import SparkMLError
+from sparkml.preprocess.tables.rows import clean_cell, table_of
+from sparkml.storage import Location
+
+_VALUE_START = re.compile(r"[^\s\ufeff]")
+
+
+def from_json(text: str, path: Location) -> pa.Table:
+    decoder = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=lambda _: None)
+    rows, position = [], 0
+    line, counted = 1, 0
+    try:
+        while start := _VALUE_START.search(text, position):
+            position = start.start()
+            line, counted = line + text.count("\n", counted, position), position
+            value, position = decoder.raw_decode(text, position)
+            rows += list(enumerate(value, 1)) if isinstance(value, list) else [(line, value)]
+    except json.JSONDecodeError as error:
+        raise SparkMLError(f"{path}, line {error.lineno}, is not valid JSON: {error.msg}.") from None
+    whole = rows[0][1] if len(rows) == 1 else None
+    if isinstance(whole, dict) and {*map(type, whole.values())} == {dict}:
+        keys = dict.fromkeys(key for column in whole.values() for key in column)  # pandas writes column by column
+        rows = [(at, {name: column.get(key) for name, column in whole.items()}) for at, key in enumerate(keys, 1)]
+    for number, row in rows:
+        if not isinstance(row, dict):
+            raise SparkMLError(f"{path}, row {number}, should be a JSON object, with a key for each column.")
+    return table_of(json_columns([row for _, row in rows]), [number for number, _ in rows], path)
+
+
+def json_columns(rows: list[dict[str, Any]]) -> list[tuple[str, pa.Array]]:
+    def text(value: Any) -> str | None:
+        if isinstance(value, str):
+            return clean_cell(value) or None
+        return None if value is None else json.dumps(value)
+
+    columns = []
+    for name in dict.fromkeys(name for row in rows for name in row):
+        values = [row.get(name) for row in rows]
+        array = None
+        if any(isinstance(value, list) for value in values):
+            lists = [value if value is None or isinstance(value, list) else [value] for value in values]
+            with suppress(pa.ArrowException):
+                array = pa.array([each and list(map(text, each)) for each in lists], pa.list_(pa.string()))
+        columns.append((name.strip(), pa.array(map(text, values), pa.string()) if array is None else array))
+    return columns

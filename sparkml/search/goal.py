@@ -1,0 +1,81 @@
+"""What a search is after. Only this module knows whether a higher or a lower score is better.
+
+A *score* is the value of the search's metric, as the trainer reports it. A *cost* is a score that is turned so that
+lower is always better. Samplers and schedulers see costs, and users see scores.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from itertools import accumulate
+from typing import Literal, Protocol, TypeVar
+
+Mode = Literal["min", "max"]
+
+
+class Ranked(Protocol):
+    """Anything with a best cost, such as a trial."""
+
+    @property
+    def cost(self) -> float | None:
+        """None if it has no score."""
+
+
+_Ranked = TypeVar("_Ranked", bound=Ranked)
+
+
+@dataclass(frozen=True)
+class Goal:
+    """Which metric counts, and which of two trials is ahead.
+
+    Attributes:
+        metric: The name under which trials report it.
+        mode: Whether its lowest or its highest value is the best.
+    """
+
+    metric: str = ""
+    mode: Mode = "min"
+
+    @property
+    def prefers_lower(self) -> bool:
+        """For tools that sort scores themselves."""
+        return self.mode == "min"
+
+    def cost(self, metrics: Mapping[str, float]) -> float | None:
+        """The cost of one epoch's metrics. It is None where the metric is absent, NaN or infinite."""
+        score = metrics.get(self.metric, math.nan)
+        return self._turned(score) if math.isfinite(score) else None
+
+    def score_of(self, cost: float) -> float:
+        """The score that has this cost."""
+        return self._turned(cost)
+
+    def _turned(self, value: float) -> float:
+        return value if self.prefers_lower else -value
+
+    def is_given(self, metrics: Mapping[str, float]) -> bool:
+        """Whether the metric is among these, with any value."""
+        return self.metric in metrics
+
+    def divergence(self, metrics: Mapping[str, float]) -> str | None:
+        """Words such as "val_loss is nan", if the metric is NaN or infinite."""
+        score = metrics.get(self.metric, 0)
+        return None if math.isfinite(score) else f"{self.metric} is {score}"
+
+    def ranked(self, trials: Iterable[_Ranked]) -> list[_Ranked]:
+        """The trials, best first. Equals keep their order, and those without a score come last."""
+        return sorted(trials, key=_cost_or_worst)
+
+    def best_so_far(self, trials: Iterable[Ranked]) -> list[float]:
+        """For each of these trials, the best score among it and those before it."""
+        return [self.score_of(cost) for cost in accumulate(map(_cost_or_worst, trials), min)]
+
+    def reaches(self, trial: Ranked, target: float | None) -> bool:
+        """Whether a trial's best score is at least as good as `target`."""
+        return target is not None and _cost_or_worst(trial) <= self._turned(target)
+
+
+def _cost_or_worst(trial: Ranked) -> float:
+    return math.inf if trial.cost is None else trial.cost

@@ -1,0 +1,237 @@
+"""The records of a search's journal. They are a stored format, which docs/formats.md describes.
+
+A new field needs a default, so that older records still read. Paths are below the search's folder.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from typing import Any, Literal
+
+import msgspec
+from msgspec import Struct, field
+
+from sparkml.search.goal import Mode
+from sparkml.slots.messages import Cause, Metrics, Place
+
+FinalState = Literal["complete", "stopped", "diverged", "failed", "timed_out"]
+CallOutcome = Literal["finished", "interrupted", "failed"]
+StoredMetrics = dict[str, float | str]  # JSON has no NaN and no infinity, so those are stored as text
+
+
+def stored_metrics(metrics: Mapping[str, float]) -> StoredMetrics:
+    """Metrics as a record holds them."""
+    return {name: value if math.isfinite(value) else str(value) for name, value in metrics.items()}
+
+
+def read_metrics(stored: StoredMetrics) -> Metrics:
+    """The reverse of `stored_metrics`."""
+    return {name: float(value) for name, value in stored.items()}
+
+
+class DataSummary(Struct, frozen=True):
+    """A search's dataset: where it was, a digest of its content, and the size of each split."""
+
+    path: str
+    fingerprint: str
+    counts: dict[str, int]
+
+
+class Settings(Struct, frozen=True, kw_only=True):
+    """What one call of `tune` was given. Fields that are not listed here are the options of the same names.
+
+    Attributes:
+        name: The name of the search's folder.
+        trainer: The kind of trainer, with the name of a built-in model.
+        trials: How many trials are planned. A grid may have fewer than were asked for.
+        space: Each param's values, as text.
+        dimensions: Each param's kind, and its choices or its two ends.
+        varying: The params that have more than one value.
+        source: The version of sparkml, the git commit and the config's text.
+        code: The text of the trainer's code, by the name of each part.
+        captured: The single numbers and texts that the trainer was given at run time.
+        incidental: Digests of those, and of paths and times.
+        values: Digests of all else that the trainer captures.
+    """
+
+    name: str
+    trainer: str = "function"
+    metric: str
+    mode: Mode
+    trials: int
+    epochs: int
+    scheduler: str = "none"
+    seed: int = 0
+    confirm: int = 0
+    parallel: int | None = None
+    gpus: float | None = None
+    workers: int = 1
+    validation: str = "inline"
+    trial_memory: int | None = None
+    sampler: str = "random"
+    space: dict[str, str] = field(default_factory=dict)
+    dimensions: dict[str, tuple[str, list[Any]]] = field(default_factory=dict)
+    source: dict[str, str] = field(default_factory=dict)
+    varying: list[str] = field(default_factory=list)
+    data: DataSummary | None = None
+    code: dict[str, str] = field(default_factory=dict)
+    captured: dict[str, str] = field(default_factory=dict)
+    incidental: dict[str, str] = field(default_factory=dict)
+    values: dict[str, str] = field(default_factory=dict)
+    experiment: str | None = None
+    tracking_uri: str = "none"
+
+
+class _Record(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """The journal fills these fields in. A record of format version 1 has no checksum."""
+
+    n: int = -1
+    time: float = 0
+    checksum: str | None = None
+
+
+class SearchCreated(_Record, frozen=True, tag="search"):
+    """The first record. `id` is random."""
+
+    format_version: int
+    id: str
+
+
+class CallOpened(_Record, frozen=True, tag="opened"):
+    """A call of `tune` begins. `call_id` is random, and names its mailbox."""
+
+    settings: Settings
+    call_id: str | None = field(default=None, name="turn")
+
+
+class CallClosed(_Record, frozen=True, tag="closed"):
+    """A call ends. `slot_seconds` says how long its slots were busy, starting and idle."""
+
+    outcome: CallOutcome
+    reason: str | None
+    slot_seconds: dict[str, float] = field(default_factory=dict)
+
+
+class Salvaged(_Record, frozen=True, tag="salvaged"):
+    """The journal was cut back to the record before this one."""
+
+
+class TrialCreated(_Record, frozen=True, tag="created"):
+    """A new trial. For a rerun of the last round, `repeats` is the trial that it repeats."""
+
+    trial: int
+    params: dict[str, Any]
+    seed: int
+    repeats: int | None = None
+
+
+class AttemptStarted(_Record, frozen=True, tag="started"):
+    """An attempt begins. Whatever the trial reported after `after_epoch` no longer counts."""
+
+    trial: int
+    attempt: int
+    after_epoch: int
+    place: Place
+
+
+class EpochReported(_Record, frozen=True, tag="reported"):
+    """A trial reports. A second report of an epoch adds to the first."""
+
+    trial: int
+    epoch: int
+    metrics: StoredMetrics
+    checkpoint: str | None
+    usage: Metrics = field(default_factory=dict)
+
+
+class TrialStopping(_Record, frozen=True, tag="stopping"):
+    """The scheduler has stopped a trial, or it has reached the target."""
+
+    trial: int
+
+
+class CheckpointAdopted(_Record, frozen=True, tag="adopted"):
+    """A trial goes on from the checkpoint that `donor` had at this epoch, with new params."""
+
+    trial: int
+    epoch: int
+    donor: int
+    checkpoint: str
+    params: dict[str, Any]
+
+
+class AttemptLost(_Record, frozen=True, tag="lost"):
+    """An attempt was lost with its slot."""
+
+    trial: int
+    reason: str
+
+
+class TrialEnded(_Record, frozen=True, tag="ended"):
+    """A trial ends. `lacks_only_the_metric` marks one that trained to its end, but never gave the search's metric."""
+
+    trial: int
+    state: FinalState
+    error: str | None = None
+    cause: Cause | None = None
+    traceback: str | None = None
+    returned: StoredMetrics = field(default_factory=dict)
+    model: str | None = None
+    usage: Metrics = field(default_factory=dict)
+    lacks_only_the_metric: bool = False
+
+
+class TrialRetried(_Record, frozen=True, tag="retried"):
+    """A failed trial waits to run again. `pinned` are checkpoints that it cannot go on from, and that stay."""
+
+    trial: int
+    after_epoch: int = 0
+    pinned: tuple[str, ...] = field(default=(), name="set_by")
+
+
+class TrialExtended(_Record, frozen=True, tag="extended"):
+    """A trial that had ended well waits to train on."""
+
+    trial: int
+
+
+class CheckpointsDropped(_Record, frozen=True, tag="dropped"):
+    """A salvage found these checkpoints missing or damaged."""
+
+    trial: int
+    checkpoints: list[str]
+
+
+TrialRecord = (
+    AttemptStarted
+    | EpochReported
+    | TrialStopping
+    | CheckpointAdopted
+    | AttemptLost
+    | TrialEnded
+    | TrialRetried
+    | TrialExtended
+    | CheckpointsDropped
+)
+Record = SearchCreated | CallOpened | CallClosed | Salvaged | TrialCreated | TrialRecord
+
+
+def encode(record: Record) -> dict[str, Any]:
+    """A record as JSON values, without its checksum."""
+    fields = msgspec.to_builtins(record)
+    fields.pop("checksum", None)
+    return {"n": record.n, "time": record.time, **fields}
+
+
+def decode(fields: Any) -> Record:
+    """The record that these JSON values stand for.
+
+    Raises:
+        ValueError: If they are no record.
+    """
+    record: Record = msgspec.convert(fields, Record)
+    # Format version 1 has a failure's cause in its words alone.
+    if isinstance(record, TrialEnded) and record.checksum is None and (record.error or "").startswith("Out of"):
+        return msgspec.structs.replace(record, cause=Cause.OUT_OF_MEMORY)
+    return record

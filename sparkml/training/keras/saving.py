@@ -1,0 +1,89 @@
+"""Saves a Keras model together with the user's own layers and functions, and loads it again."""
+
+from __future__ import annotations
+
+import json
+import pickle
+import sys
+import zipfile
+from collections.abc import Iterator
+from importlib.metadata import version
+from pathlib import Path
+from types import FunctionType
+from typing import Any
+
+from sparkml.errors import SparkMLError
+from sparkml.shipping.modules import is_users
+
+KERAS_FILE = "model.keras"
+_CUSTOM_OBJECTS = "custom_objects.pkl"
+
+
+def pickle_custom_objects(model: Any) -> bytes | None:
+    """The user's own layers and functions. Those from a notebook cell exist nowhere else once its kernel has gone."""
+    import cloudpickle
+    import keras
+
+    found = {keras.saving.get_registered_name(each): each for each in _users_code(model, set())}
+    found |= {each.__name__: each for each in found.values()}
+    for name in {each.__module__ for each in found.values()} & sys.modules.keys() - {"__main__"}:
+        cloudpickle.register_pickle_by_value(sys.modules[name])
+    return cloudpickle.dumps(found) if found else None
+
+
+def _is_users_code(thing: Any) -> bool:
+    path = getattr(sys.modules.get(thing.__module__), "__file__", None)
+    return thing.__module__ == "__main__" or thing.__module__ not in sys.modules or bool(path and is_users(path))
+
+
+def _users_code(value: Any, seen: set[int]) -> Iterator[Any]:
+    if id(value) in seen:
+        return
+    seen.add(id(value))
+    parts: Any = ()
+    if isinstance(value, FunctionType):
+        if _is_users_code(value) and value.__name__ != "<lambda>":
+            yield value
+    elif isinstance(value, dict):
+        parts = value.values()
+    elif isinstance(value, list | tuple):
+        parts = value
+    elif not isinstance(value, type) and (hasattr(type(value), "get_config") or "keras" in type(value).__module__):
+        if _is_users_code(type(value)):
+            yield type(value)
+        parts = [part for name, part in getattr(value, "__dict__", {}).items() if name != "_callbacks"]
+    for part in list(parts):
+        yield from _users_code(part, seen)
+
+
+def save(model: Any, folder: Path, custom_objects: bytes | None) -> None:
+    """Saves a model, and what `pickle_custom_objects` gave for it, into a local folder."""
+    folder.mkdir(exist_ok=True)
+    model.save(str(folder / KERAS_FILE))
+    if custom_objects:
+        (folder / _CUSTOM_OBJECTS).write_bytes(custom_objects)
+
+
+def build_as_saved(model: Any, folder: Path) -> None:
+    """A model with no Input layer has no weights until it has seen a batch, but its file knows the shape."""
+    if not model.built:
+        with zipfile.ZipFile(folder / KERAS_FILE) as archive:
+            model.build_from_config(json.loads(archive.read("config.json"))["build_config"])
+
+
+def load(folder: Path, saved_by: str) -> Any:
+    """The model in a local folder. `saved_by` is the version of Keras that saved it."""
+    import keras
+
+    here = version("keras")
+    if saved_by.partition(".")[0] > here.partition(".")[0]:
+        raise SparkMLError(
+            f"This model was saved by Keras {saved_by}, which Keras {here} cannot read. Load it on the current stack."
+        )
+    stored = folder / _CUSTOM_OBJECTS
+    custom = pickle.loads(stored.read_bytes()) if stored.exists() else None
+    try:
+        return keras.saving.load_model(folder / KERAS_FILE, custom, safe_mode=False)
+    except (TypeError, ValueError):
+        # A loss or a metric may be a lambda, which cannot be rebuilt. The model predicts all the same.
+        return keras.saving.load_model(folder / KERAS_FILE, custom, compile=False, safe_mode=False)
