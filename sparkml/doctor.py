@@ -24,6 +24,8 @@ _PATIENCE_SECONDS = 180
 
 
 class Finding(NamedTuple):
+    """The outcome of one check, with a sentence for the user."""
+
     check: str
     ok: bool
     text: str

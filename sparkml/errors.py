@@ -82,6 +82,7 @@ def some(things: Iterable[object], most: int = 5) -> str:
 
 
 def check_format_version(what: str, found: object, newest: int) -> None:
+    """Refuses the stored thing `what` if the version that was `found` in it is later than `newest`."""
     if not isinstance(found, int) or found > newest:
         raise SparkMLError(
             f"{what} has format version {found}, and this sparkml reads up to version {newest}. Upgrade sparkml."

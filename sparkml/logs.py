@@ -23,6 +23,7 @@ def quietly(*, warnings_too: bool = False) -> Iterator[None]:
 
 
 def is_talking() -> bool:
+    """Whether news of progress is being shown to the user."""
     return log.isEnabledFor(logging.INFO) and _least.get() <= logging.INFO
 
 

@@ -34,6 +34,7 @@ def _templates() -> jinja2.Environment:
 
 
 def render(template: str, **values: Any) -> bytes:
+    """Fills in a page of `sparkml/templates`. The values are escaped, so users' text stays text."""
     return _templates().get_template(template).render(values).encode(errors="replace")
 
 

@@ -21,10 +21,12 @@ def _known() -> list[str]:
 
 
 def without_secrets(text: str) -> str:
+    """The text, with the credentials in URIs and those from the environment hidden."""
     for value in _known():
         text = text.replace(value, HIDDEN)
     return _IN_URIS.sub(HIDDEN, text) if "://" in text else text
 
 
 def holds_secret(text: str) -> bool:
+    """Whether the text has a password in a URI, or a credential from the environment."""
     return bool(_PASSWORD.search(text)) or any(value in text for value in _known())

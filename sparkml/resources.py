@@ -32,10 +32,12 @@ def read_size(size: object, what: str, least: int = 0) -> int:
 
 
 def cache_folder() -> Path:
+    """Where this machine keeps its copies of remote files."""
     return Path(os.environ.get(CACHE_VARIABLE) or Path(tempfile.gettempdir(), f"sparkml-cache-{os.getuid()}"))
 
 
 def cache_limit() -> int:
+    """The most bytes that are kept in `cache_folder`."""
     return read_size(os.environ.get("SPARKML_CACHE_SIZE", "50g"), "SPARKML_CACHE_SIZE")
 
 
@@ -49,6 +51,7 @@ def _cgroup_numbers(*names: str) -> list[int]:
 
 
 def cores() -> int:
+    """The cores that this process may use: its slot's, or else those that its machine or container allows."""
     if CORES_VARIABLE in os.environ:
         return int(os.environ[CORES_VARIABLE])
     count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
@@ -84,4 +87,5 @@ def input_cores() -> int:
 
 
 def input_memory() -> int:
+    """The bytes that a tf.data pipeline may plan on."""
     return int(os.environ.get(INPUT_MEMORY_VARIABLE) or memory() // 8)

@@ -1,6 +1,5 @@
-"""The manual's code runs, its commands and configs are valid, and it names every option."""
+"""The manual's code runs, its commands and configs are valid, and its tables of options are up to date."""
 
-import inspect
 import re
 import shlex
 import sys
@@ -10,6 +9,7 @@ import pytest
 import typer
 
 import sparkml
+from scripts.option_tables import page_with_table
 from sparkml.cli.commands import app
 from sparkml.config.runner import Config
 from sparkml.config.sections import VERBS
@@ -62,12 +62,19 @@ def test_the_commands_parse():
 
 
 @pytest.mark.parametrize("verb", VERBS)
-def test_every_option_is_on_its_page(verb):
-    options = inspect.signature(VERBS[verb]).parameters.values()
-    names = [each.name for each in options if each.kind == each.KEYWORD_ONLY]
-    names += [f"fit_{name}" for name in _RULES] * (verb == "train")
-    text = (PROJECT / f"docs/{verb}.md").read_text()
-    assert [name for name in names if f"`{name}`" not in text] == []
+def test_a_page_has_its_verbs_options_as_they_are_declared(verb):
+    assert (PROJECT / f"docs/{verb}.md").read_text() == page_with_table(verb), "run scripts/option_tables.py"
+
+
+def test_every_fit_param_has_a_row():
+    rows = re.findall(r"^\| (`fit_.*?) \|", (PROJECT / "docs/train.md").read_text(), re.MULTILINE)
+    assert sorted(re.findall(r"`fit_(\w+)`", " ".join(rows))) == sorted(_RULES)
+
+
+def test_the_files_that_the_pages_name_exist():
+    for page in (PROJECT / "CONTRIBUTING.md", PROJECT / "docs/architecture.md"):
+        for name in re.findall(r"`([\w/]+/\w+\.py)`", page.read_text()):
+            assert (PROJECT / name).exists() or (PROJECT / "sparkml" / name).exists(), (page, name)
 
 
 def test_links_lead_somewhere():

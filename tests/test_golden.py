@@ -1,6 +1,7 @@
 """What releases have stored still opens. `make test-classic` runs this file on the classic stack too."""
 
 import json
+import pickle
 import shutil
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from sparkml.dataset.verify import faults
 from sparkml.profiling.measurements import Measurements
 from sparkml.profiling.result import measurements_of
 from sparkml.serving import Predictor
+from sparkml.shipping.bundle import CodeBundle
 from sparkml.storage import locate
 from sparkml.storage.ledger import Ledger
 from sparkml.tuning.folder import verify
@@ -97,3 +99,12 @@ def test_a_search_of_version_2_is_sound_and_goes_on_from_a_failed_trials_checkpo
 def test_a_ledger_names_its_files():
     ledger = Ledger.read(locate(GOLDEN / "ledger-1"), "evaluation")
     assert ([file.name for file in ledger.files], ledger.faults()) == (["evaluation.html", "metrics.csv"], [])
+
+
+def test_a_transform_that_the_first_release_stored_by_name_loads():
+    """That release pickled `steps.py:crop` as a call of a function in `sparkml.cluster.reference`."""
+    payload = b"csparkml.cluster.reference\n_load\n(Vsteps\nVcrop\ntR."
+    modules = {"steps": ("/gone/steps.py", "def crop(image):\n    return image[1:]\n")}
+    stored = pickle.dumps({"python": (3, 11), "payload": payload, "modules": modules})
+    with CodeBundle.restored(stored, "The transform").opened() as crop:
+        assert crop("abc") == "bc"

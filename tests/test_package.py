@@ -78,7 +78,7 @@ def public_things():
     yield RunningSearch
 
 
-@pytest.mark.parametrize("thing", public_things(), ids=lambda thing: getattr(thing, "fget", thing).__qualname__)
+@pytest.mark.parametrize("thing", list(public_things()), ids=lambda thing: getattr(thing, "fget", thing).__qualname__)
 def test_every_public_name_explains_itself(thing):
     text = thing.__doc__ or ""
     assert len(text) > 15

@@ -11,6 +11,7 @@ from sparkml.logs import log
 
 
 def write_digits(folder: Path) -> None:
+    """Saves the digits as PNG files, in a folder for each class. Files that are there already are kept."""
     digits = load_digits()
     for number, (image, label) in enumerate(zip(digits.images, digits.target, strict=True)):
         path = folder / str(label) / f"{number:04}.png"
@@ -20,6 +21,7 @@ def write_digits(folder: Path) -> None:
 
 
 def run_demo(folder: Path) -> sparkml.SearchResult:
+    """Prepares the digits and tunes an Estimator on them, all below `folder`."""
     log.info(f"Writing scikit-learn's digits to {folder / 'images'}, a folder for each class.")
     write_digits(folder / "images")
     data = sparkml.prepare(folder / "images", folder / "dataset")

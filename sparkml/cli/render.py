@@ -46,10 +46,12 @@ class Written(NamedTuple):
 
     @classmethod
     def of(cls, frame: Any, output: str) -> Written:
+        """Counts the rows and the errors in the DataFrame that `predict` wrote to `output`."""
         return cls(str(locate(output)), *frame.selectExpr("count(*)", "count(error)").first())
 
 
 def open_either(path: str) -> Dataset | SearchResult:
+    """Opens a folder as a search or as a dataset, whichever it is."""
     folder = locate(path)
     if journal.has_journal(folder):
         return open_search(path)
@@ -60,6 +62,7 @@ def open_either(path: str) -> Dataset | SearchResult:
 
 
 def show(result: Any, as_json: bool, *, with_log: bool = False) -> None:
+    """Prints a verb's result, or a dict of several. `with_log` adds a trial's log."""
     if as_json:
         print(json.dumps(_plain(result), indent=1, allow_nan=False))
         return
@@ -77,6 +80,7 @@ def show(result: Any, as_json: bool, *, with_log: bool = False) -> None:
 
 
 def show_epochs(epochs: list[dict[str, float]], as_json: bool) -> None:
+    """Prints the metrics of each epoch of a trial that was run for debugging."""
     lines = map(leaderboard.pairs, epochs)
     print(json.dumps(list(map(_finite, epochs))) if as_json else "\n".join(lines))
 
@@ -110,6 +114,7 @@ def show_faults(path: str, as_json: bool) -> None:
 
 
 def show_findings(findings: Iterable[Finding], as_json: bool) -> None:
+    """Prints each of the doctor's findings as it comes, and raises a SparkMLError if any is a fault."""
     made = []
     for finding in findings:
         made.append(finding._asdict())

@@ -41,6 +41,7 @@ class _InProcess(Workspace):
 
 
 def write_starter(source: str, estimator: bool) -> str:
+    """Writes a config and a model file for a source into the working folder. Returns what to tell the user."""
     if taken := [name for name in (_CONFIG, _MODEL) if os.path.lexists(name)]:
         raise SparkMLError(
             f"This folder already has {' and '.join(taken)}. Move that away, or run init in another folder."

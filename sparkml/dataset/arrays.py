@@ -34,6 +34,7 @@ def features(folder: Location, shard: Shard) -> Iterator[Any]:
 
 
 def load(folder: Location, manifest: Manifest, shards: list[Shard]) -> tuple[np.ndarray, np.ndarray | None]:
+    """The images of these shards as one uint8 array, and their labels, or None where there are none."""
     starts = [0, *accumulate(shard.records for shard in shards)]
     images = np.empty((starts[-1], *manifest.shape), np.uint8)
     labels: list[Any] = [None] * starts[-1]

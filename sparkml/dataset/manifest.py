@@ -17,6 +17,8 @@ TRANSFORM = "transform.pkl"  # the user's function, which only `predict` runs, f
 
 @dataclass(frozen=True)
 class Shard:
+    """One TFRecord file of a split. `name` is below the dataset's folder."""
+
     name: str
     split: str
     records: int
@@ -25,6 +27,8 @@ class Shard:
 
 
 class Piece(NamedTuple):
+    """A run of a shard's records, from the one numbered `first`."""
+
     shard: Shard
     first: int
     records: int
@@ -109,10 +113,12 @@ class Manifest:
         return pa.schema({name: described_type(kind) for name, kind in (columns | self.columns).items()})
 
     def write(self, folder: Location) -> None:
+        """Stores it in a dataset's folder."""
         (folder / NAME).write_json({"format_version": FORMAT_VERSION, **asdict(self)}, durable=True, indent=1)
 
     @classmethod
     def read(cls, folder: Location) -> "Manifest":
+        """The manifest in a dataset's folder. A missing, damaged or newer one raises a SparkMLError."""
         path = folder / NAME
         try:
             stored = json.loads(path.read())

@@ -35,6 +35,7 @@ _SOME_GROUPS, _GROUP_BYTES = 64, 8 * 2**20
 
 
 def require_petastorm() -> Any:
+    """Imports Petastorm and returns it, or raises a SparkMLError that says which stack it needs."""
     try:
         with warnings.catch_warnings(action="ignore"):
             import petastorm

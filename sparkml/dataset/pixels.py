@@ -22,6 +22,7 @@ def encode(pixels: np.ndarray, encoding: str) -> bytes:
 
 
 def decode(data: bytes, encoding: str, shape: tuple[int, int, int]) -> np.ndarray:
+    """A record's `image` as uint8 pixels of this height, width and number of channels."""
     if encoding == "raw":
         return np.frombuffer(data, np.uint8).reshape(shape)
     if encoding == "jpeg":
@@ -30,4 +31,5 @@ def decode(data: bytes, encoding: str, shape: tuple[int, int, int]) -> np.ndarra
 
 
 def to_pillow(pixels: np.ndarray) -> Image.Image:
+    """A PIL image of uint8 pixels that have one channel or three."""
     return Image.fromarray(pixels[:, :, 0] if pixels.shape[2] == 1 else pixels)

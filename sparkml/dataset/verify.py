@@ -38,6 +38,7 @@ def _file_fault(path: Location, checksum: str) -> str | None:
 
 
 def faults(folder: Location, manifest: Manifest) -> list[str]:
+    """Reads every file of a dataset, and gives a sentence for each one that is missing or damaged."""
     with ThreadPoolExecutor(min(4, resources.cores())) as pool:
         found = list(pool.map(lambda shard: shard_fault(folder / shard.name, shard), manifest.shards))
     found += [_file_fault(folder / name, known["checksum"]) for name, known in manifest.files.items()]

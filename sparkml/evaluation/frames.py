@@ -24,6 +24,7 @@ _FRACTIONS = ("float", "double", "decimal")
 
 
 def is_frame(given: Any) -> bool:
+    """Whether this is a Spark or a pandas DataFrame. Neither library is imported to find out."""
     return hasattr(given, "mapInArrow") or hasattr(given, "iloc")
 
 
@@ -201,6 +202,7 @@ def _from_pandas(table: Any, session: Session) -> Any:
 
 
 def paired(ours: Predicted, theirs: Predicted, key: str) -> Any:
+    """Our predictions, with the baseline's for the same records beside them. They are joined on the column `key`."""
     if theirs.kind != ours.kind:
         raise SparkMLError(
             f"The model's labels are of the kind {ours.kind.name}, and the baseline's {theirs.kind.name}."

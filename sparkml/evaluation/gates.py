@@ -18,6 +18,7 @@ KEYS = tuple(f"{scope}{side}{what}" for what in ("", "_change") for scope in (""
 
 
 def check_gates(given: Any) -> Gates:
+    """The gates that a user gave, once their shape and their limits have been checked."""
     example = "gates should be like {'accuracy': {'min': 0.9}}"
     if not isinstance(given, Mapping):
         raise UsageError(f"{example}, but is {given!r}.")
@@ -33,6 +34,7 @@ def check_gates(given: Any) -> Gates:
 
 
 def require_metrics(gates: GivenGates, known: Collection[str], key: tuple[str, ...] = ("gates",)) -> None:
+    """Refuses a gate on a metric that is not `known`. `key` is where the gates stand among the options."""
     for metric in gates.keys() - set(known):
         hint = did_you_mean(metric, known, "The metrics are")
         raise UsageError(f"There is no metric {metric!r} to gate on. {hint}", (*key, metric))
@@ -67,6 +69,7 @@ def judge(gates: GivenGates, metrics: pd.DataFrame, unscored: Mapping[str, float
 
 
 def failures(judged: pd.DataFrame) -> list[str]:
+    """A line for each gate in this table that did not hold."""
     lines = []
     for row in judged[~judged["passed"]].itertuples():
         if row.metric == UNSCORED:

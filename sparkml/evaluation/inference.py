@@ -125,14 +125,18 @@ class _Work:
 
 @dataclass(frozen=True)
 class Predictions:
+    """A model's answers, as they lie in `folder`: an Arrow file for each chunk of `inputs`."""
+
     session: Session
     folder: Location
     inputs: Shards | Files
 
     def tables(self) -> Iterator[pa.Table]:
+        """Reads the chunks one by one, in order."""
         return (read_table(self.folder / str(index)) for index in range(len(self.inputs.sizes)))
 
     def have_probabilities(self) -> bool:
+        """Whether the model gives probabilities, going by the first chunk with an answer."""
         answered = (table for table in self.tables() if table["error"].null_count)
         table = next(answered, None)
         return table is not None and table["probabilities"].null_count < len(table)
@@ -158,6 +162,7 @@ class Predictions:
 
 
 def for_spark(kind: pa.DataType) -> pa.DataType:
+    """The nearest Arrow type that Spark can take."""
     if pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind):
         return pa.list_(for_spark(kind.value_type))
     if pa.types.is_dictionary(kind):

@@ -46,6 +46,8 @@ def dataset_in(source: Any) -> Dataset | None:
 
 @dataclass(frozen=True)
 class Shards:
+    """A dataset's records as a model's input. Each shard is a chunk."""
+
     folder: Location
     manifest: Manifest
     shards: list[Shard]
@@ -70,9 +72,11 @@ class Shards:
 
     @property
     def sizes(self) -> list[int]:
+        """The number of images in each chunk."""
         return [shard.records for shard in self.shards]
 
     def read(self, index: int, predictor: Predictor) -> tuple[pa.Table, Iterator[Pixels]]:
+        """A chunk's rows without their images, and those images as the predictor takes them."""
         shard, stored = self.shards[index], self.manifest
         arrays.require_whole(self.folder, shard)
         table = pa.Table.from_batches([decode_batch(list(read_examples(self.folder / shard.name)), stored.schema)])
@@ -80,6 +84,7 @@ class Shards:
         return self._rows(table, shard), map(predictor.from_stored, pictures)
 
     def no_rows(self) -> pa.Table:
+        """An empty table with the columns that `read` gives."""
         return self._rows(self.manifest.schema.empty_table(), self.shards[0])
 
     def _rows(self, table: pa.Table, shard: Shard) -> pa.Table:
@@ -91,6 +96,7 @@ class Shards:
         return table
 
     def picture(self, index: int, row: int) -> np.ndarray:
+        """The pixels of one row of a chunk, for a report."""
         path = self.folder / self.shards[index].name
         offset = int((self.folder / f"{path.name}.idx").read().splitlines()[row].split()[0])
         with path.open() as file:
@@ -101,12 +107,15 @@ class Shards:
 
 @dataclass(frozen=True)
 class Files:
+    """Any other source as a model's input, cut into chunks of `sizes` items."""
+
     folder: Location  # holds each chunk's items
     reader: Reader
     sizes: list[int]
 
     @classmethod
     def of(cls, source: Any, split: str | None, options: DatasetOptions, workspace: Workspace) -> Files:
+        """Lists a source, takes one split of it or with None all, and stores the chunks in the workspace."""
         listing = open_source(source, options, workspace).read()
         items = listing.items.sort_by("id")
         if not listing.label_kind and "label" in items.column_names:
@@ -132,12 +141,14 @@ class Files:
         return cls(folder, Reader(listing.root, workspace.temporary), list(map(len, chunks)))
 
     def read(self, index: int, predictor: Predictor) -> tuple[pa.Table, Iterator[Pixels]]:
+        """A chunk's rows, and their images as the predictor takes them. A bad image is given as a BadImage."""
         items = read_table(self.folder / str(index))
         data = self.reader.read(items.filter(pc.is_null(items["problem"])))
         files = (BadImage(problem) if problem else next(data) for problem in items["problem"].to_pylist())
         return self._rows(items), map(predictor.from_file, files)
 
     def no_rows(self) -> pa.Table:
+        """An empty table with the columns that `read` gives."""
         return self._rows(read_table(self.folder / "0").slice(0, 0))
 
     @staticmethod
@@ -149,6 +160,7 @@ class Files:
         return pa.table(columns)
 
     def picture(self, index: int, row: int) -> np.ndarray:
+        """A thumbnail of one row of a chunk, for a report."""
         [data] = self.reader.read(read_table(self.folder / str(index)).slice(row, 1))
         if isinstance(data, BadImage):
             raise data

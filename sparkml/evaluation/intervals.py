@@ -21,6 +21,8 @@ _CELLS_AT_ONCE = 1_000_000
 
 
 class Estimate(NamedTuple):
+    """A metric's value in each slice, with what its interval is made from."""
+
     found: Value
     records: np.ndarray
     error: np.ndarray  # standard
@@ -28,6 +30,7 @@ class Estimate(NamedTuple):
 
 
 def wilson(share: np.ndarray, count: np.ndarray, z: Any = _Z) -> tuple[np.ndarray, np.ndarray]:
+    """The two ends of Wilson's interval for a share of `count` records, at `z` standard errors."""
     centre = (share * count + z**2 / 2) / (count + z**2)
     reach = z * np.sqrt(np.maximum(0, share * (1 - share) * count) + z**2 / 4) / (count + z**2)
     return np.where(share == 0, 0, centre - reach), np.where(share == 1, 1, centre + reach)

@@ -50,7 +50,7 @@ class EvaluateOptions(InferenceOptions):
         Mapping[str, Callable[[Any], Any]], checked_as(dict[str, Callable[..., Any]]), NoneInSignature
     ] = {}
     """Metrics of your own, by name. Each is a function from a pandas table of records to a number for each record.
-    Their mean is taken."""
+    Their mean is taken. In a config, write `steps.py:name`."""
 
     top_k: Annotated[int | Sequence[int], checked_as(list[int])] = Field(default=_DEFAULT_TOP_K, validate_default=True)
     """Adds `top_<k>_accuracy` for each of these that is below the number of classes."""

@@ -24,12 +24,14 @@ _EXAMPLE = 'Write a slice as "camera", ["camera", "site"], {"age": [18, 65]} or 
 
 
 def column_named(name: str) -> Any:
+    """The Spark column of exactly this name, even if that has dots or backticks."""
     from pyspark.sql import functions as F
 
     return F.col("`" + name.replace("`", "``") + "`")
 
 
 def check_slice(given: Any) -> None:
+    """Refuses an entry of `slices` that has none of the shapes that `evaluate` takes."""
     parts = given if isinstance(given, list | tuple) else [given]
     for part in parts or [None]:
         if not isinstance(part, str | Mapping) or not part:
@@ -51,9 +53,11 @@ class Slicing:
 
     @property
     def most(self) -> int:
+        """How many slices it may give."""
         return MOST_SLICES if self.is_asked else _MOST_UNASKED
 
     def refusal(self) -> SparkMLError:
+        """The error for a slicing that gives too many slices."""
         return SparkMLError(
             f"Slicing by {self.title} gives more than {MOST_SLICES:,} slices. For a number, give ranges, as in "
             f"{{{self.prefixes[0]!r}: [10, 100]}}. Otherwise group its values with a Spark SQL condition."
@@ -104,6 +108,7 @@ class Slicer:
         self.slicings = [Slicing(OVERALL, (), ())]
 
     def add(self, given: Any, *, is_asked: bool = True) -> None:
+        """Adds an entry of `slices`, unless it is there already. `is_asked` is False for one that sparkml chose."""
         parts: list[tuple[str | None, Any, str]] = []
         for part in given if isinstance(given, list | tuple) else [given]:
             parts += (
@@ -143,13 +148,14 @@ class Slicer:
             self._require(text)
             column, is_list = column_named(text), self._types[text].startswith("array")
             return text, F.array_distinct(column.cast("array<string>")) if is_list else column.cast("string"), text
+        spark_log = logging.getLogger("SQLQueryContextLogger")
+        was_disabled, spark_log.disabled = spark_log.disabled, True  # it would log a Java stack
         try:
-            logging.getLogger("SQLQueryContextLogger").addFilter(silence := lambda _: False)  # it logs a Java stack
             kind = self._frame.select(F.expr(text)).dtypes[0][1]
         except Exception as error:
             kind = f"not valid: {str(error).splitlines()[0][:300]} In SQL, text goes in quotes: site = 'a'."
         finally:
-            logging.getLogger("SQLQueryContextLogger").removeFilter(silence)
+            spark_log.disabled = was_disabled
         if kind != "boolean":
             raise UsageError(f"The slice {text!r} should be a column or a Spark SQL condition, but is {kind}")
         return None, F.when(F.expr(text), F.lit(text)), text

@@ -33,6 +33,7 @@ _CELLS_AT_ONCE = 2_000_000
 
 
 def is_grouped(block: str) -> bool:
+    """Whether this block of sums is kept for each random group, as the jackknife needs."""
     return not block.endswith(curves.BLOCK) and block != LOSS
 
 
@@ -44,15 +45,18 @@ class Sums:
     blocks: Blocks = field(default_factory=dict)
 
     def places(self, names: Iterable[str]) -> np.ndarray:
+        """The row of each of these slices. A new one gets the next row."""
         return np.array([self.names.setdefault(name, len(self.names)) for name in names], np.int64)
 
     def add(self, block: str, values: Any) -> None:
+        """Adds a sparse matrix of sums to a block, which grows if there are new slices."""
         before = self.blocks.get(block)
         if before is not None:
             before.resize(values.shape)
         self.blocks[block] = values if before is None else before + values
 
     def is_detailed(self, problem: Problem) -> bool:
+        """Whether there are few enough slices to keep curves and sums for each class."""
         return len(self.names) == 1 or len(self.names) * len(problem.classes) <= _MOST_DETAILS
 
 
@@ -62,6 +66,8 @@ def _gatherer(targets: np.ndarray, sources: np.ndarray, shape: tuple[int, int]) 
 
 @dataclass
 class Tally:
+    """The sums from which all metrics follow. Each task makes one, and the driver merges them."""
+
     problems: dict[str, Problem]  # the model's under "", and perhaps the baseline's under BASELINE
     slicings: list[Slicing]
     custom: CodeBundle | None
@@ -72,6 +78,7 @@ class Tally:
     skipped_by_slice: Counter[str] = field(default_factory=Counter)  # of the slices that were asked for
 
     def of_partition(self, batches: Iterator[pa.RecordBatch]) -> bytes:
+        """In a task: adds up a partition's records, and returns the bytes that `merge` takes."""
         tally = Tally(self.problems, self.slicings, None)
         rows, waiting = _CELLS_AT_ONCE // max(10, len(self.problems[""].classes)), []
         opened: Any = self.custom.opened() if self.custom else nullcontext({})
@@ -90,6 +97,7 @@ class Tally:
         return zlib.compress(pickle.dumps(found), 1)
 
     def merge(self, outcome: bytes) -> None:
+        """On the driver: adds in what a task has returned."""
         theirs, confusion, mistakes, skipped, skipped_by_slice = pickle.loads(zlib.decompress(outcome))
         for index, part in theirs.items():
             if part is None:

@@ -12,6 +12,7 @@ _FALSE_ALARMS = 0.05  # the chance of flagging any slice at all, where none is r
 
 
 def weak_slices(tally: Tally) -> pd.DataFrame:
+    """The slices that are worse than the rest of the records by more than chance would explain."""
     from scipy import special
 
     parts = [sums for sums in tally.sums.values() if sums is not None and sums.names]

@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from scipy import sparse
+from typing_extensions import override
 
 from sparkml.errors import SparkMLError
 from sparkml.labels import curves
@@ -68,6 +69,7 @@ class Classes(Problem):
         places = (pc.list_parent_indices(names).to_numpy(), self.indices(names.flatten()))
         return sparse.csr_matrix((np.ones(len(places[0])), places), (len(names), len(self.classes))).sign()
 
+    @override
     def score(self, labels: pa.Array, predictions: pa.Array, chances: np.ndarray | None) -> Scored:
         true, chosen = self._hot(labels), self._hot(predictions)
         hits = true.multiply(chosen).tocsr()
@@ -98,6 +100,7 @@ class Classes(Problem):
         blame = 1 - right.min(1) if self.is_multilabel else claimed[:, 0]
         return Scored(blocks, slips > 0, np.where(slips > 0, blame, 0))
 
+    @override
     def metrics(self, sums: Blocks, *, by_class: bool) -> dict[str, Value]:
         hits, chosen, true = sums["hits"], sums["chosen"], sums["true"]
         found = means(sums, {"accuracy": "share"})

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from typing_extensions import override
 
 from sparkml.errors import SparkMLError
 from sparkml.labels import cells
@@ -72,6 +73,7 @@ class Classifying(LabelKind):
     def count_hits(self, decisions: np.ndarray, labels: np.ndarray, classes: int) -> np.ndarray:
         """Three rows, with a column for each class: its hits, how often it was chosen, and how often it was true."""
 
+    @override
     def answers(self, output: np.ndarray, classes: Sequence[str], scale: Callable[[], Scale]) -> Answers:
         probabilities = None if holds_indices(output) else self.probabilities(output, len(classes), scale())
         decisions = self.decisions(output if probabilities is None else probabilities)
@@ -79,6 +81,7 @@ class Classifying(LabelKind):
         predictions = [names[row].tolist() for row in decisions] if self.is_list else names[decisions].tolist()
         return Answers(predictions, probabilities)
 
+    @override
     def problem(self, classes: Sequence[str], scored: Sequence[str], top_k: Sequence[int]) -> Problem:
         from sparkml.labels.class_metrics import Classes
 
@@ -91,15 +94,18 @@ class OneClass(Classifying):
     name = "class"
     is_list = False
 
+    @override
     def from_text(self, text: Column, what: str) -> Column:
         return text
 
+    @override
     def from_flags(self, flags: np.ndarray, classes: list[str], what: str) -> Column:
         counts = flags.sum(axis=1)
         if counts.max() > 1:
             return super().from_flags(flags, classes, what)
         return pa.chunked_array([pa.array(classes).take(pa.array(flags.argmax(axis=1), mask=counts == 0))])
 
+    @override
     def strata(self, stored: pa.Array) -> np.ndarray:
         return stored.to_numpy()
 
@@ -111,9 +117,11 @@ class OneClass(Classifying):
         weights = np.where(are_logits, np.exp(scores - scores.max(axis=1, keepdims=True)), scores.clip(0, 1))
         return weights / weights.sum(axis=1, keepdims=True)
 
+    @override
     def decisions(self, output: np.ndarray) -> np.ndarray:
         return output.ravel().astype(int) if holds_indices(output) else output.argmax(axis=1)
 
+    @override
     def count_hits(self, decisions: np.ndarray, labels: np.ndarray, classes: int) -> np.ndarray:
         hits = labels[decisions == labels]
         return np.array([np.bincount(each, minlength=classes) for each in (hits, decisions, labels)], float)
@@ -126,6 +134,7 @@ class Tags(Classifying):
     is_list = True
     may_be_empty = True
 
+    @override
     def from_text(self, text: Column, what: str) -> Column:
         values = cells.distinct(text)
         separator = next((mark for mark in "|;," if any(mark in value for value in values)), None)
@@ -138,10 +147,12 @@ class Tags(Classifying):
 
         return cells.convert_each(text, tags, cells.TEXT_LISTS)
 
+    @override
     def from_lists(self, lists: Column, what: str) -> Column:
         rows = cells.split_lists(lists, cells.as_text(pc.list_flatten(lists)).to_pylist())
         return pa.chunked_array([[sorted(set(row)) for row in rows]], cells.TEXT_LISTS)
 
+    @override
     def from_flags(self, flags: np.ndarray, classes: list[str], what: str) -> Column:
         offsets = np.concatenate([[0], flags.sum(axis=1).cumsum()]).astype(np.int32)
         return pa.chunked_array([pa.ListArray.from_arrays(offsets, pa.array(classes).take(flags.nonzero()[1]))])
@@ -160,15 +171,18 @@ class Tags(Classifying):
         np.maximum.at(strata, rows, rarity[tags] + 1)
         return strata
 
+    @override
     def tensor_shape(self, classes: int) -> tuple[int | None, ...]:
         return None, classes
 
+    @override
     def to_array(self, rows: Sequence[Sequence[Any]], classes: int) -> np.ndarray:
         flags = np.zeros((len(rows), classes), np.int64)
         for index, tags in enumerate(rows):
             flags[index, tags] = 1
         return flags
 
+    @override
     def to_tensor(self, parsed: Any, classes: int) -> Any:
         import tensorflow as tf
 
@@ -177,8 +191,10 @@ class Tags(Classifying):
     def _probabilities(self, scores: np.ndarray, scale: Scale) -> np.ndarray:
         return _independent_probabilities(scores, scale)
 
+    @override
     def decisions(self, output: np.ndarray) -> np.ndarray:
         return output > 0 if holds_indices(output) else output >= 0.5
 
+    @override
     def count_hits(self, decisions: np.ndarray, labels: np.ndarray, classes: int) -> np.ndarray:
         return np.array([(decisions * labels).sum(0), decisions.sum(0), labels.sum(0)], float)

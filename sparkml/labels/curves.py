@@ -13,12 +13,14 @@ _REACH = 16  # the bins are even in the logit, out to here, so that confident mo
 
 
 def bins_of(chances: np.ndarray) -> np.ndarray:
+    """The bin of each probability. The bins are evenly spaced in the logit."""
     with np.errstate(divide="ignore"):
         logits = np.log((chances / (1 - chances)).astype(np.float32))
     return np.clip((logits + _REACH) * (BINS / (2 * _REACH)), 0, BINS - 1).astype(np.int32)
 
 
 def cells(chances: np.ndarray, truth: np.ndarray) -> np.ndarray:
+    """For each record and class, the cell that counts it. That follows from the class, the truth and the bin."""
     return bins_of(chances) + truth * np.int32(BINS) + np.arange(chances.shape[1], dtype=np.int32) * WIDTH
 
 

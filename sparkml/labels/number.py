@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 import pyarrow as pa
+from typing_extensions import override
 
 from sparkml.errors import SparkMLError, some
 from sparkml.labels import cells
@@ -26,6 +27,7 @@ class Number(LabelKind):
     has_classes = False
     is_list = False
 
+    @override
     def from_text(self, text: Column, what: str) -> Column:
         values = cells.distinct(text)
         numbers = cells.plain_numbers(values)
@@ -45,11 +47,13 @@ class Number(LabelKind):
         values = stored.to_numpy()
         return np.searchsorted(np.quantile(values, np.linspace(0, 1, _BANDS + 1)[1:-1]), values)
 
+    @override
     def answers(self, output: np.ndarray, classes: Sequence[str], scale: Callable[[], Scale]) -> Answers:
         if output.size != len(output):
             raise SparkMLError(f"The model should give one number for each image, but gives {output.shape[1:]}.")
         return Answers(output.ravel().astype(float).tolist())
 
+    @override
     def problem(self, classes: Sequence[str], scored: Sequence[str], top_k: Sequence[int]) -> Problem:
         return Numbers()
 
@@ -61,11 +65,13 @@ class Numbers(Problem):
     headline_is_error = True
     names = ("mae", "rmse", "r2")
 
+    @override
     def score(self, labels: pa.Array, predictions: pa.Array, chances: np.ndarray | None) -> Scored:
         true = labels.to_numpy()
         error = np.abs(predictions.to_numpy() - true)
         return Scored({"mae": error, "squares": np.column_stack([error**2, true, true**2])}, error, error)
 
+    @override
     def metrics(self, sums: Blocks, *, by_class: bool) -> dict[str, Value]:
         count = sums["count"][..., 0]
         errors, total, squares = np.moveaxis(sums["squares"], -1, 0)

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from typing_extensions import override
 
 from sparkml.errors import SparkMLError
 from sparkml.labels import cells
@@ -24,13 +25,16 @@ class SymbolSequence(LabelKind):
     is_list = True
     text_is_a_list = True
 
+    @override
     def from_text(self, text: Column, what: str) -> Column:
         return cells.convert_each(text, lambda value: cells.bracketed_list(value) or list(value), cells.TEXT_LISTS)
 
+    @override
     def from_lists(self, lists: Column, what: str) -> Column:
         symbols = pc.list_flatten(lists).cast(pa.string()).to_pylist()  # not trimmed, since a space is a symbol
         return pa.chunked_array([[row or None for row in cells.split_lists(lists, symbols)]], cells.TEXT_LISTS)
 
+    @override
     def answers(self, output: np.ndarray, classes: Sequence[str], scale: Callable[[], Scale]) -> Answers:
         if holds_indices(output) and output.ndim == 2:
             indices = output
@@ -44,6 +48,7 @@ class SymbolSequence(LabelKind):
         names = np.array(classes, object)
         return Answers([names[row[row >= 0]].tolist() for row in indices])
 
+    @override
     def problem(self, classes: Sequence[str], scored: Sequence[str], top_k: Sequence[int]) -> Problem:
         return Sequences()
 
@@ -54,6 +59,7 @@ class Sequences(Problem):
     headline = "exact_match"
     names = ("exact_match", "edit_distance", "symbol_error_rate")
 
+    @override
     def score(self, labels: pa.Array, predictions: pa.Array, chances: np.ndarray | None) -> Scored:
         from rapidfuzz.distance import Levenshtein
 
@@ -62,6 +68,7 @@ class Sequences(Problem):
         blocks = {"exact_match": edits == 0, "edit_distance": edits, "symbols": pc.list_value_length(labels).to_numpy()}
         return Scored(blocks, edits > 0, edits)
 
+    @override
     def metrics(self, sums: Blocks, *, by_class: bool) -> dict[str, Value]:
         rate = Value(ratio(sums["edit_distance"][..., 0], sums["symbols"][..., 0]), "positive")
         return means(sums, {"exact_match": "share", "edit_distance": "positive"}) | {"symbol_error_rate": rate}

@@ -17,6 +17,8 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
 def with_space(space: dict[str, Any]) -> Callable[[_Function], _Function]:
+    """A decorator that gives a built-in model its default search space."""
+
     def attach(function: _Function) -> _Function:
         vars(function)["space"] = space
         return function
@@ -32,6 +34,7 @@ def _require_classes(is_one_class_each: bool) -> None:
 
 
 def keras_classifier(features: Callable[[Any], Any], params: Params, data: Dataset) -> Any:
+    """A compiled model that puts a head on `features`, a function from uint8 images to a row for each."""
     import keras
 
     _require_classes(data.label_kind == "class")
@@ -43,6 +46,7 @@ def keras_classifier(features: Callable[[Any], Any], params: Params, data: Datas
 
 
 def as_keras(body: Body, params: Params, data: Dataset) -> Any:
+    """A compiled Keras model with this body, for a dataset."""
     from keras import layers
 
     def layer(name: str, *arguments: Any, **options: Any) -> Any:
@@ -52,6 +56,7 @@ def as_keras(body: Body, params: Params, data: Dataset) -> Any:
 
 
 def as_estimator(body: Body, features: Any, labels: Any, mode: str, params: Params) -> Any:
+    """The `EstimatorSpec` of a model with this body. The other arguments are those of a `model_fn`."""
     import tensorflow as tf
 
     v1, modes, made = tf.compat.v1, tf.estimator.ModeKeys, []

@@ -31,9 +31,11 @@ _SIGNATURES = re.compile(
 
 
 def image_format(head: bytes) -> str | None:
+    """The format that a file's first bytes show, or None if they are not those of an image."""
     found = _SIGNATURES.match(head)
     return found.lastgroup if found else None
 
 
 def named_like_an_image(name: str) -> bool:
+    """Whether a file's name has the ending of an image."""
     return name.lower().endswith(IMAGE_ENDINGS)

@@ -80,6 +80,7 @@ def labels_from_paths(listing: Listing, options: DatasetOptions) -> Listing | No
 
 
 def below_common_folder(paths: pa.ChunkedArray) -> pa.ChunkedArray:
+    """The paths, without the leading folders that all of them share."""
     ends = pc.min_max(paths).as_py()
     pairs = zip(ends["min"].split("/")[:-1], ends["max"].split("/")[:-1], strict=False)
     return pc.utf8_slice_codeunits(
@@ -105,11 +106,13 @@ def split_in(name: str) -> str | None:
 
 
 def with_split(items: pa.Table, split: Any) -> pa.Table:
+    """The items with this column of splits, or with one split's name for all."""
     column = split if isinstance(split, pa.ChunkedArray) else pa.repeat(pa.scalar(split, pa.string()), len(items))
     return without_column(items, "split").append_column("split", column)
 
 
 def numbered(items: pa.Table, prefix: str) -> pa.Table:
+    """The items with new ids: the prefix, and then the number of the row."""
     return items.set_column(0, "id", pa.array((f"{prefix}{row}" for row in range(len(items))), pa.string()))
 
 

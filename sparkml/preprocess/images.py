@@ -41,6 +41,8 @@ class BadImage(Exception):
 
 @dataclass(frozen=True)
 class Geometry:
+    """The shape that stored images have, and the way in which they are brought to it."""
+
     height: int
     width: int
     channels: int
@@ -48,6 +50,8 @@ class Geometry:
 
 
 class Picture(NamedTuple):
+    """A decoded image, before it is turned upright and resized."""
+
     pixels: np.ndarray  # uint8, with 1 or 3 channels, as stored in the file: perhaps on its side
     orientation: int
     stored_size: tuple[int, int]  # height and width at full size
@@ -187,7 +191,8 @@ def _decode_with_pillow(data: bytes, kind: str, target: Geometry | None) -> Pict
     width, height = image.size
     _check_size(height, width)
     shrunk = 1
-    if kind == "JPEG" and (factor := _shrink(_reduction(height, width, _orientation(image), target))) > 1:
+    factor = _shrink(_reduction(height, width, _orientation(image), target)) if kind == "JPEG" else 1
+    if factor > 1:
         drafted = image.draft(None, (max(1, width // factor), max(1, height // factor)))
         shrunk = round(width / drafted[1][2]) if drafted else 1
     image.load()
@@ -238,10 +243,12 @@ def to_8_bits(values: np.ndarray, white: float | None = None) -> np.ndarray:
 
 
 def upright(picture: Picture) -> np.ndarray:
+    """A picture's pixels, turned as its EXIF orientation says."""
     return _UPRIGHT[picture.orientation](picture.pixels) if picture.orientation > 1 else picture.pixels
 
 
 def transformed(picture: Picture, transform: Callable[[Image.Image], Any]) -> Picture:
+    """Applies the user's transform. If that raises, or returns no image, this raises BadImage."""
     try:
         result = transform(to_pillow(upright(picture)))
         if isinstance(result, np.ndarray) and result.dtype == np.uint8:

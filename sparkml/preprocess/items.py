@@ -71,6 +71,7 @@ class Listing:
 
 
 def reasons(ids: Any, reason: str) -> pa.Table:
+    """A table that gives each of these ids the same reason for being left out."""
     return pa.table([ids, pa.repeat(reason, len(ids))], schema=REASONS)
 
 
@@ -150,6 +151,7 @@ class Spool:
         self._stack.__exit__(*exception)
 
     def add(self, image_id: str | None, data: bytes) -> None:
+        """Stores an image's bytes and notes its item. Bytes that are no image are noted as rejected."""
         digest, problem = examine(data)
         if problem:
             return self.reject(image_id, problem)
@@ -159,6 +161,7 @@ class Spool:
         self._offset += len(data)
 
     def reject(self, image_id: str | None, problem: str) -> None:
+        """Notes an item that has no usable image, and why."""
         self._note(image_id, None, None, 0, None, problem)
 
     def _note(self, *row: Any) -> None:
@@ -182,6 +185,7 @@ class Reader:
     temporary: Location
 
     def read(self, items: pa.Table) -> Iterator[bytes | BadImage]:
+        """The bytes of each item's image, in order. One that cannot be read is given as a BadImage."""
         spools: dict[bytes, IO[bytes]] = {}
         rows = zip(*(items[name].to_pylist() for name in ("path", "offset", "size")), strict=True)
         try:
@@ -208,6 +212,7 @@ class Reader:
 
 
 def with_ignored(listing: Listing, *more: pa.Table) -> Listing:
+    """The listing, with these tables of ids and reasons added to its ignored files."""
     return replace(listing, ignored=pa.concat_tables([listing.ignored, *more]))
 
 

@@ -20,6 +20,7 @@ DEFAULT_SPLITS = {"train": 0.8, "validation": 0.1, "test": 0.1}
 
 
 def split_name(text: str) -> str:
+    """A split's name in its usual spelling, such as `validation` for `Val`."""
     name = text.strip().lower()
     return _SPLIT_ALIASES.get(name, name)
 
@@ -29,7 +30,7 @@ class DatasetOptions(Options):
 
     size: Annotated[int | tuple[int, int] | str | None, checked_as(tuple[int, int] | None)] = None
     """The side of the stored images, or their height and width, up to 8,192. By default they keep their own size if
-    all have the same and it is at most 256, and get 224 otherwise."""
+    a sample of 200 all have the same and it is at most 256, and get 224 otherwise."""
 
     channels: Literal[1, 3] | None = None
     """1 for grey, or 3 for colour. By default it is 1 only if a sample of 200 images is all grey."""
@@ -40,7 +41,7 @@ class DatasetOptions(Options):
 
     encoding: Annotated[Literal["auto", "jpeg", "png", "raw"], NoneInSignature] = "auto"
     """How pixels are stored: as `"jpeg"`, `"png"` or `"raw"`. `"auto"` takes raw up to 64 x 64 x 3 bytes, and JPEG
-    above that."""
+    of quality 90 above that."""
 
     splits: Annotated[Mapping[str, float], checked_as(dict[str, float]), NoneInSignature] = DEFAULT_SPLITS
     """The share of the images that each split gets. Splits that the source has are kept, and the others are cut from
@@ -67,8 +68,9 @@ class DatasetOptions(Options):
     their innermost folder."""
 
     transform: Callable[[Any], Any] | None = None
-    """A function from a PIL image to a PIL image or a uint8 array. It runs before the resizing, and is stored, so that
-    `predict` applies it too."""
+    """A function from a PIL image to a PIL image or a uint8 array. It gets each image upright and at full size. If it
+    raises, that image is rejected. It is stored, so that `predict` applies it too. In a config or a command, write
+    `steps.py:crop`."""
 
     max_rejected: Annotated[float, Field(ge=0, le=1)] = 0.05
     """The share of the images that may be bad. With more, nothing is published."""
@@ -143,4 +145,5 @@ class DatasetOptions(Options):
 
 
 def in_split_order(names: Any) -> list[str]:
+    """These names of splits, with train, validation and test first, and then the others sorted."""
     return [name for name in DEFAULT_SPLITS if name in names] + sorted(set(names) - set(DEFAULT_SPLITS))

@@ -60,7 +60,8 @@ class PrepareOptions(DatasetOptions):
     """The dataset's folder. The driver and all executors must reach it."""
 
     like: Unchecked[Dataset | PathLike | None] = None
-    """Another dataset, whose classes, image shape, resizing and encoding are taken."""
+    """Another dataset, whose classes, image shape, resizing and encoding are taken. A class that it lacks is an
+    error."""
 
     spark: Unchecked[SparkSession | None] = None
     """The Spark session. By default it is the active one, or else a new one."""

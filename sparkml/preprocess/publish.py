@@ -29,6 +29,8 @@ from sparkml.tfrecord.columns import describe_type
 
 @dataclass(frozen=True)
 class Outcome:
+    """All that a call of `prepare` has made, once its shards are written."""
+
     plan: Plan
     label_kind: str | None
     receipts: list[Receipt]  # one for each of the plan's shards
@@ -38,6 +40,7 @@ class Outcome:
 
 
 def publish(outcome: Outcome, request: dict[str, Any], workspace: Workspace) -> Manifest:
+    """Writes the dataset's other files, and moves everything into its folder. `request` goes into the manifest."""
     plan, output = outcome.plan, workspace.output
     written = [(split, each) for (split, _), each in zip(plan.shards, outcome.receipts, strict=True) if each.lengths]
     receipts = [receipt for _, receipt in written]

@@ -60,6 +60,8 @@ def read_record(folder: Location, receipts: list[Receipt], place: int) -> bytes:
 
 @dataclass(frozen=True)
 class ShardWriter:
+    """What a Spark task needs to turn items into a shard in `folder`."""
+
     reader: Reader
     folder: Location
     geometry: Geometry
@@ -74,6 +76,7 @@ class ShardWriter:
         return xxhash.xxh3_128_hexdigest(repr((self.geometry, self.encoding, self.label_kind, code, content)).encode())
 
     def __call__(self, items: pa.Table) -> pa.Table:
+        """Writes these items as one shard, and then its receipt. The table's metadata has the shard's key."""
         key = items.schema.metadata[b"key"].decode()
         receipt = Receipt(f"{key}-{uuid.uuid4().hex[:8]}.shard")
         checksum = xxhash.xxh3_64()

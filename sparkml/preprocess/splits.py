@@ -10,6 +10,7 @@ FREE = -1  # the source left this image's split open
 
 
 def stable_hashes(ids: pa.ChunkedArray, seed: int, purpose: str) -> np.ndarray:
+    """A random number for each id, which is the same on any machine. Each `purpose` has its own numbers."""
     # Part of the dataset format: another digest would move images between splits.
     salt = xxhash.xxh3_64_intdigest(purpose.encode(), seed)
     texts = (text for batch in pa.table({"id": ids}).to_batches(100_000) for text in batch["id"].to_pylist())

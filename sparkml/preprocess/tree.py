@@ -31,6 +31,8 @@ _LITTER = r"(?i)(^|/)(\.|(__macosx|__pycache__|thumbs\.db|desktop\.ini|@eadir|\$
 
 @dataclass
 class Tree:
+    """The files below a source's folder. `is_file` marks a source that is a single file."""
+
     root: Location
     files: pa.Table  # id, path, size and modified, sorted by id
     ignored: pa.Table = field(default_factory=REASONS.empty_table)
@@ -71,14 +73,17 @@ class Tree:
         return workspace.map(title, step, [files.take([at]) for at in range(len(files))])
 
     def without(self, used: pa.Table) -> pa.Table:
+        """The files that are not among the `used` ones."""
         return self.files.filter(pc.invert(pc.is_in(self.files["id"], used["id"].combine_chunks())))
 
     def location(self, path: bytes) -> Location:
+        """Where the file with this value of `path` is."""
         return self.root / os.fsdecode(path)
 
 
 def _links_back(root: Location, folder: str) -> bool:
-    if not (isinstance(root, Local) and os.path.islink(path := (root / folder).path)):
+    path = (root / folder).path
+    if not (isinstance(root, Local) and os.path.islink(path)):
         return False
     target = os.path.realpath(path)
     parts = folder.split("/")

@@ -23,6 +23,7 @@ _TASKS_PER_CORE = 4  # enough to even out the load; a task costs tens of millise
 
 
 def write_table(path: Location, table: pa.Table) -> None:
+    """Stores a table as an Arrow stream."""
     sink = pa.BufferOutputStream()
     with pa.ipc.new_stream(sink, table.schema) as writer:
         writer.write_table(table)
@@ -30,10 +31,13 @@ def write_table(path: Location, table: pa.Table) -> None:
 
 
 def read_table(path: Location) -> pa.Table:
+    """The reverse of `write_table`."""
     return pa.ipc.open_stream(path.read()).read_all()
 
 
 class Workspace:
+    """The scratch folders inside an output, and the Spark session that works in them."""
+
     def __init__(self, output: Location, spark: Any) -> None:
         self.output = output
         self.shards = output / SCRATCH / "shards"  # kept after a failure, for the next call to reuse
@@ -56,9 +60,11 @@ class Workspace:
         (self.output / SCRATCH).delete_if_empty()
 
     def new_folder(self) -> Location:
+        """A temporary folder that nothing else uses."""
         return self.temporary / uuid.uuid4().hex[:10]
 
     def chunks(self, table: pa.Table, fewest: int = 500, most: int = 20_000) -> list[pa.Table]:
+        """Cuts a table into a few parts for each core. Each has from `fewest` to `most` rows, but for the last."""
         rows = min(most, max(fewest, -(-len(table) // (self.session.tasks_at_once() * _TASKS_PER_CORE))))
         return [table.slice(start, rows) for start in range(0, len(table), rows)]
 
@@ -93,4 +99,5 @@ class Workspace:
         return results
 
     def finish(self, title: str, job: Job, tick: Callable[[], None] = lambda: None) -> Any:
+        """Waits for a job and returns its result. `tick` is called meanwhile, and `title` names it in errors."""
         return job.outcome(tick, f"{title} failed, and nothing was published. Run it again to go on.")

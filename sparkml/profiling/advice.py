@@ -21,6 +21,7 @@ class Paces:
         self.references: dict[str, str] = {}  # for a setting that is not to be compared with the run as given
 
     def add(self, setting: str, rate: float) -> None:
+        """Notes one measurement of a setting, in examples per second."""
         self._rates[AS_GIVEN if setting == AGAIN else setting].append(rate)
 
     def discard(self, setting: str) -> None:
@@ -50,6 +51,7 @@ class Paces:
         return max(usual) / min(usual)
 
     def rows(self) -> list[dict[str, Any]]:
+        """A row of the advice table for each setting that was tried."""
         return [
             {
                 "setting": each,

@@ -51,6 +51,7 @@ class Probe:
         return self.trainer.framework
 
     def __call__(self, trial: Trial) -> float:
+        """Makes the one measurement that this trial's params name."""
         name = trial.params.pop(SETTING)
         changes, data = self.settings[name]
         trial.params, trial.data = trial.params | changes, data or trial.data

@@ -48,13 +48,16 @@ class Subject(ABC):
         return self._first[mode]
 
     def batch_size(self) -> int:
+        """The number of examples in the first training batch."""
         return len(tf.nest.flatten(self._first_batch("train"))[0])
 
     def fetch(self, tick: Tick) -> None:
+        """Reads batches without training on them, and calls `tick` after each, until that raises."""
         for _ in self._batches("train").repeat():
             tick()
 
     def runner(self, mode: str, *, alone: bool = False) -> Callable[[Tick], None]:
+        """A function that runs steps of this mode until its `tick` raises. With `alone`, all are on one batch."""
         batch = self._first_batch(mode) if alone else None
 
         def source() -> Any:

@@ -43,6 +43,7 @@ class Stopwatch:
         self.events: list[traces.Event] = []
 
     def tick(self) -> None:
+        """Notes that a step has ended. It raises `Enough` once enough of them have been timed."""
         now, self._done = time.perf_counter(), self._done + self._group
         if self._done == self._group:
             self.first = now - self._made
@@ -67,6 +68,7 @@ class Stopwatch:
             raise Enough
 
     def around(self, run: Callable[[Callable[[], None]], Any]) -> Stopwatch:
+        """Times a function that runs steps, and that calls its argument after each."""
         try:
             with suppress(Enough):
                 run(self.tick)

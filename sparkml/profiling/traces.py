@@ -25,6 +25,8 @@ _AHEAD = re.compile("Root|Prefetch|Parallel|MapAndBatch")  # a stage whose own t
 
 @dataclass
 class Event:
+    """One span of time in a trace of TensorFlow's profiler."""
+
     name: str
     device: str
     thread: str
@@ -45,6 +47,7 @@ class Event:
 
 
 def read_events(folder: Path) -> list[Event]:
+    """Every event of the trace that the profiler has written into a folder."""
     from tensorflow.tsl.profiler.protobuf import xplane_pb2
 
     space = xplane_pb2.XSpace.FromString(next(folder.rglob("*.xplane.pb")).read_bytes())
@@ -113,6 +116,7 @@ def op_rows(events: list[Event], steps: int) -> list[Row]:
 
 
 def stage_rows(events: list[Event], steps: int) -> list[Row]:
+    """A row for each stage of the input pipeline, with its time for each of `steps` steps."""
     stages: dict[str, Row] = {}
     for event in events:
         if event.name.startswith("Iterator::"):

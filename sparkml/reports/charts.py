@@ -25,6 +25,8 @@ _LEFT, _TOP, _HIGH = 56, 10, 200
 
 @dataclass(frozen=True)
 class Series:
+    """One line, or one set of dots, in a chart."""
+
     name: str
     x: Any
     y: Any
@@ -131,6 +133,7 @@ def plot(
 
 
 def bars(title: str, shares: dict[str, float], width: int = 340) -> Markup:
+    """A chart with a bar for each name, whose length is its share from 0 to 1."""
     parts = []
     for at, (name, share) in enumerate(shares.items()):
         length, y = share * (width - 170), _TOP + 22 * at

@@ -22,16 +22,19 @@ _COLOURS = {"complete": "green", "running": "cyan", "diverged": "yellow", "faile
 
 
 def short(value: Any) -> str:
+    """A param or a metric as brief text that is safe to print."""
     if isinstance(value, float):
         return f"{value:.4g}"
     return value if isinstance(value, str) and value.isprintable() else json.dumps(value)
 
 
 def pairs(values: Mapping[str, Any]) -> str:
+    """These values as `name=value`, on one line."""
     return " ".join(f"{name}={short(value)}" for name, value in values.items())
 
 
 def ending_line(trial: TrialState, varying: list[str]) -> str:
+    """A line that says how a trial ended, with those of its params that are `varying`."""
     scored = "no score yet" if trial.score is None else f"{trial.goal.metric} {trial.score:.5g}"
     outcome = trial.error or f"{scored} in {plural(trial.epochs, 'epoch')}"
     params = pairs({name: trial.params[name] for name in varying if name in trial.params})
@@ -40,10 +43,12 @@ def ending_line(trial: TrialState, varying: list[str]) -> str:
 
 
 def counts_line(state: SearchState) -> str:
+    """How many trials are in each state, in words."""
     return ", ".join(f"{count} {name}" for name, count in state.counts().items()) or "no trial has started"
 
 
 def progress_line(state: SearchState) -> str:
+    """A search's progress on one line, for a log that cannot be redrawn."""
     ranked = state.ranked()
     best = f" The best {state.goal.metric} is {ranked[0].score:.5g}." if ranked else ""
     return f"Of {plural(state.settings.trials, 'trial')}: {counts_line(state)}.{best}"
@@ -96,6 +101,7 @@ def table(state: SearchState, trials: Iterable[TrialState]) -> Table:
 
 
 def live(state: SearchState, started: float) -> RenderableType:
+    """A search's progress for a terminal. `started` is when this call began, on the monotonic clock."""
     ended, total = sum(trial.is_final for trial in state.trials), state.settings.trials
     shown = state.ranked()[:3] + [trial for trial in state.everything if trial.state == "running"][:12]
     seconds = time.monotonic() - started

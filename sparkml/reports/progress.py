@@ -24,6 +24,7 @@ _LINE_SECONDS = 15.0
 
 
 def duration(seconds: float) -> str:
+    """A length of time for people to read, such as `3 min 20 s`."""
     if seconds < 60:
         return f"{seconds:.1f} s" if seconds < 10 else f"{seconds:.0f} s"
     minutes, seconds = divmod(round(seconds), 60)
@@ -31,6 +32,7 @@ def duration(seconds: float) -> str:
 
 
 def bar(title: str, done: float, total: float, detail: str) -> RenderableType:
+    """A progress bar, with its title before it and `detail` after it."""
     row = Table.grid(padding=(0, 1))
     row.add_row(Text(title, "bold"), ProgressBar(max(total, 1), done, width=24), Text(detail))
     return row
@@ -67,6 +69,7 @@ class Display:
 
     @property
     def is_in_notebook(self) -> bool:
+        """Whether it draws into a notebook's cell."""
         return self._notebook is not None
 
     @property

@@ -134,6 +134,7 @@ def live(folder: Location, state: SearchState) -> str:
 
 
 def report(folder: Location, state: SearchState) -> bytes:
+    """The HTML page about a search, which goes to MLflow."""
     ranked = state.ranked()
     plots = [_progress(state, 340), _curves(state, 340), *_importance(state)]
     plots += [_parallel(state)] if ranked and state.settings.varying else []

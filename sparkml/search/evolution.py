@@ -64,7 +64,8 @@ class EvolutionSampler:
         if len(trials) >= self._size and len(population) >= 2:
             rng = random.Random(f"{self._seed}:evolution:{len(trials)}")
             for _ in range(20):
-                if is_new(child := self._child(population, rng)):
+                child = self._child(population, rng)
+                if is_new(child):
                     return child
         return self._founders.propose(trials, is_new)
 

@@ -20,6 +20,7 @@ from sparkml.search.trial_state import TrialState
 
 @contextmanager
 def quietly() -> Iterator[None]:
+    """Keeps Optuna from logging and from warning inside the block."""
     level = optuna.logging.get_verbosity()
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     try:
@@ -46,9 +47,11 @@ class Axis:
             self.distribution = FloatDistribution(*values, log=dimension.kind == "loguniform")
 
     def encode(self, value: Any) -> Any:
+        """A param's value as Optuna holds it."""
         return canonical(value) if self._coded else value
 
     def suggest(self, asked: Any, name: str) -> Any:
+        """The value that Optuna's trial `asked` suggests for the param of this name."""
         kind = self.distribution
         if isinstance(kind, CategoricalDistribution):
             value = asked.suggest_categorical(name, kind.choices)
@@ -59,6 +62,8 @@ class Axis:
 
 
 class OptunaSampler:
+    """The `Sampler` for "tpe", or for one of Optuna's. `fallback` steps in where Optuna repeats a point."""
+
     def __init__(self, sampler: Any, space: Space, seed: int, budget: int, fallback: RandomSampler) -> None:
         self._space, self._seed, self._fallback = space, seed, fallback
         self._is_tpe = sampler == "tpe"
@@ -70,6 +75,7 @@ class OptunaSampler:
             self._study = optuna.create_study(sampler=None if self._is_tpe else sampler)
 
     def propose(self, trials: list[TrialState], is_new: IsNew) -> Params:
+        """Tells Optuna of the trials that are new or have ended, and then asks it for a point."""
         number = len(trials)
         with quietly():
             self._catch_up(trials)

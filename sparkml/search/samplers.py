@@ -39,11 +39,14 @@ def random_points(space: Space, seed: int, number: int) -> Iterator[Params]:
 
 
 class RandomSampler:
+    """Draws each param on its own. A draw depends only on the seed and the trial's number."""
+
     def __init__(self, space: Space, seed: int) -> None:
         self._space, self._seed = space, seed
         self._used_up = False
 
     def propose(self, trials: list[TrialState], is_new: IsNew) -> Params:
+        """The first new point among this trial's draws."""
         if not self._used_up:
             for params in random_points(self._space, self._seed, len(trials)):
                 if is_new(params):
@@ -53,11 +56,14 @@ class RandomSampler:
 
 
 class GridSampler:
+    """Takes every point of a finite space, in order."""
+
     def __init__(self, space: Space) -> None:
         self._points = space.grid()
         self._head = next(self._points, None)
 
     def propose(self, trials: list[TrialState], is_new: IsNew) -> Params | None:
+        """The next point that has not been tried, or None after the last."""
         while self._head is not None and not is_new(self._head):
             self._head = next(self._points, None)
         return self._head

@@ -8,6 +8,8 @@ from bisect import bisect_left, bisect_right, insort
 from collections import defaultdict
 from typing import ClassVar, Literal, NamedTuple
 
+from typing_extensions import override
+
 
 class Decision(NamedTuple):
     """A scheduler's answer to a report.
@@ -137,6 +139,7 @@ class PopulationBased(Scheduler):
         costs = self._milestones[epoch]
         return sorted(costs, key=lambda trial: (costs[trial], trial))[:2]
 
+    @override
     def on_report(self, trial: int, epoch: int, cost: float) -> Decision:
         costs = self._milestones.get(epoch)
         if costs is None or trial in costs:
@@ -147,6 +150,7 @@ class PopulationBased(Scheduler):
         leaders = self._leaders(epoch)[: max(1, len(costs) // 4)]
         return Decision(donor=random.Random(f"{self._seed}:{trial}:{epoch}").choice(leaders))
 
+    @override
     def donors(self) -> set[tuple[int, int]]:
         return {(trial, epoch) for epoch in self._milestones for trial in self._leaders(epoch)}
 

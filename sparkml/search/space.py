@@ -44,6 +44,8 @@ def json_value(value: Any) -> Any:
 
 @dataclass(frozen=True)
 class Dimension:
+    """The values that one param may take. `when` has the values that other params need for it to exist."""
+
     kind: str  # uniform, loguniform, integer or choice
     values: tuple[Any, ...]  # the choices, or the two ends
     when: dict[str, list[Any]] = field(default_factory=dict)
@@ -54,6 +56,7 @@ class Dimension:
 
     @property
     def is_continuous(self) -> bool:
+        """Whether it is a range of fractions, whose values cannot be listed."""
         return self.kind in ("uniform", "loguniform")
 
     @property
@@ -67,25 +70,30 @@ class Dimension:
 
     @property
     def varies(self) -> bool:
+        """Whether it has more than one value."""
         return self.is_continuous or len(self.options) > 1
 
     def applies(self, params: Params) -> bool:
+        """Whether the param exists in a trial that has these other params."""
         return all(
             name in params and canonical(params[name]) in map(canonical, wanted) for name, wanted in self.when.items()
         )
 
     def holds(self, value: Any) -> bool:
+        """Whether this is one of its values."""
         if self.kind == "choice":
             return canonical(value) in self._choices
         kinds = (int, float) if self.is_continuous else (int,)
         return type(value) in kinds and self.values[0] <= value <= self.values[1]
 
     def draw(self, rng: random.Random) -> Any:
+        """One of its values, at random."""
         if not self.is_continuous:
             return self.options[int(rng.random() * len(self.options))]
         return self.at(rng.random())
 
     def position(self, value: float) -> float:
+        """Where a value lies in a continuous range, from 0 to 1. It is the reverse of `at`."""
         low, high = self.values
         return (
             math.log(value / low) / math.log(high / low) if self.kind == "loguniform" else (value - low) / (high - low)
@@ -276,14 +284,17 @@ class Space:
         return sum(len(each.values) + sum(map(len, each.when.values())) for each in self.dimensions.values())
 
     def describe(self) -> dict[str, str]:
+        """Each param's values, as text."""
         return {name: repr(dimension) for name, dimension in self.dimensions.items()}
 
     @property
     def is_finite(self) -> bool:
+        """Whether all its points can be listed."""
         return not any(dimension.is_continuous for dimension in self.dimensions.values())
 
     @property
     def varying(self) -> list[str]:
+        """The params that have more than one value."""
         return [name for name, dimension in self.dimensions.items() if dimension.varies]
 
     def draw(self, seed: object, fixed: Mapping[str, Any] | None = None) -> Params:
@@ -311,6 +322,7 @@ class Space:
         return params
 
     def holds(self, params: Params) -> bool:
+        """Whether these params are a point of this space, with none missing and none too many."""
         active = {name: each for name, each in self.dimensions.items() if each.applies(params)}
         return active.keys() == params.keys() and all(each.holds(params[name]) for name, each in active.items())
 

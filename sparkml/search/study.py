@@ -39,6 +39,7 @@ def _study(state: SearchState, trials: list[TrialState], *, stopped_as: Any) -> 
 
 
 def as_study(state: SearchState) -> Any:
+    """A search as an Optuna study in memory."""
     with quietly():
         return _study(state, state.trials, stopped_as=Told.PRUNED)
 

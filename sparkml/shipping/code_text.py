@@ -22,6 +22,7 @@ _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 
 
 def names_bound(statement: ast.AST) -> Iterator[str]:
+    """The names that a statement of a module defines, imports or assigns."""
     if isinstance(statement, _DEFINITIONS):
         yield statement.name
     elif isinstance(statement, ast.alias):
@@ -57,6 +58,7 @@ def _is_main_block(statement: ast.stmt) -> bool:
 
 
 def code_objects(code: CodeType) -> Iterator[CodeType]:
+    """This code, and that of every function that is defined inside it."""
     yield code
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
@@ -64,6 +66,7 @@ def code_objects(code: CodeType) -> Iterator[CodeType]:
 
 
 def of_function(function: FunctionType) -> str:
+    """A function's source without its comments and layout. Where there is no source, its bytecode stands in."""
     if function.__name__ != "<lambda>":  # a lambda's source is its whole line, other arguments included
         with suppress(OSError, SyntaxError, TokenError):  # the file may have been edited since
             return ast.unparse(ast.parse(textwrap.dedent(inspect.getsource(function.__code__))))

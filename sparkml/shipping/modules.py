@@ -23,12 +23,15 @@ _INSTALLED = (sysconfig.get_path("stdlib") + os.sep, str(Path(__file__).parents[
 
 @dataclass(frozen=True)
 class Module:
+    """One of the user's own modules, with its source as it was when it was read."""
+
     name: str
     path: str  # of the file, or of the folder for a package without `__init__.py`
     source: str
 
     @classmethod
     def read(cls, name: str, path: str) -> Module:
+        """Reads the module of this name from a file, or from a folder for a package without `__init__.py`."""
         try:
             source = "" if os.path.isdir(path) else importlib.util.decode_source(Path(path).read_bytes())
         except (SyntaxError, UnicodeError) as error:
@@ -48,6 +51,7 @@ class Module:
         return str(Path(self.folder or self.path).parents[self.name.count(".")])
 
     def parse(self) -> ast.Module:
+        """Its syntax tree. A syntax error becomes a UsageError that names the line."""
         try:
             return ast.parse(self.source, self.path)
         except SyntaxError as error:
@@ -67,6 +71,7 @@ class Module:
 
 
 def is_users(path: str) -> bool:
+    """Whether this file is the user's own, and not part of Python or of an installed package."""
     return not path.startswith(_INSTALLED) and not {"site-packages", "dist-packages"} & set(Path(path).parts)
 
 

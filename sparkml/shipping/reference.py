@@ -36,10 +36,12 @@ class Reference:
         return getattr, (_ModuleName(self.module.name), self.name)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        """It only has to pass for a function when options are checked."""
         raise TypeError("a Reference is called only after it has been packed and opened")
 
 
 def refer_to(text: object) -> Any:
+    """What text such as `models.py:build` names: a Reference, or one of sparkml's own functions itself."""
     where, _, name = str(text).strip().rpartition(":")
     if not where or not name.isidentifier():
         raise UsageError(f"{text!r} should be a file or a module, then a name, such as models.py:build.")

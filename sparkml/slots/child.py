@@ -19,6 +19,7 @@ from sparkml.slots import processes
 
 
 def run_in_child(function: Callable[[], str], environment: dict[str, str], what: str) -> str:
+    """Runs a function in a new interpreter with this environment, and returns its text. `what` names it in errors."""
     with tempfile.TemporaryDirectory(prefix="sparkml-child-") as scratch:
         folder = Path(scratch)
         (folder / "function").write_bytes(cloudpickle.dumps(function))
@@ -41,6 +42,7 @@ def run_in_child(function: Callable[[], str], environment: dict[str, str], what:
 
 
 def main(scratch: str) -> NoReturn:
+    """The child's entry. It leaves its result or its error as a file in `scratch`."""
     processes.die_with_parent()
     processes.offer_to_oom_killer()
     processes.collect_garbage_rarely()

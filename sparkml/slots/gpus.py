@@ -14,6 +14,8 @@ LIMIT_VARIABLE = "SPARKML_GPU_MEMORY_MB"
 
 @dataclass(frozen=True)
 class Card:
+    """One GPU of this machine."""
+
     address: str  # as CUDA_VISIBLE_DEVICES takes it
     uuid: str
     megabytes: int
@@ -102,13 +104,15 @@ def assigned_by_spark() -> list[str]:
 
 
 def environment(addresses: list[str], gpus: float) -> dict[str, str]:
+    """The variables that give a process these cards and no others. `gpus` below 1 also limits its memory."""
     variables = {
         "CUDA_VISIBLE_DEVICES": ",".join(addresses),
         "CUDA_DEVICE_ORDER": os.environ.get("CUDA_DEVICE_ORDER", "PCI_BUS_ID"),  # the order of NVML and nvidia-smi
         "TF_FORCE_GPU_ALLOW_GROWTH": "true",
         "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
     }
-    if addresses and gpus < 1 and (card := _find(addresses[0], all_cards())) and card.megabytes:
+    card = _find(addresses[0], all_cards()) if addresses and gpus < 1 else None
+    if card and card.megabytes:
         # Each process's CUDA context lies outside the limit, so it is taken off the share.
         share = int(card.megabytes * gpus)
         limit = share - min(512, share // 4)

@@ -37,6 +37,7 @@ class Layout:
     workers: int = 1
 
     def describe(self) -> str:
+        """A sentence that tells the user how many trials run at once, and on what."""
         count = (
             "As many trials at once as the cluster has room for"
             if self.grows
@@ -60,6 +61,7 @@ def require_workstation_gpus(gpus: float | None) -> list[str]:
 
 
 def plan_layout(session: Session, parallel: int | None, gpus: float | None, trials: int, workers: int = 1) -> Layout:
+    """Decides how many slots to ask for, and what each gets. No more are planned than `trials` can use."""
     layout = (_local if session.is_local else _cluster)(session, parallel, gpus, max(trials, 1), workers)
     if gpus is None and not layout.gpus:
         log.info("No GPU was found, so this runs on CPUs.")

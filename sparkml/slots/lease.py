@@ -165,6 +165,7 @@ class LeaseWatch:
         self._changed = time.monotonic()
 
     def holds(self) -> bool:
+        """Whether the driver still seems to be alive. A failed read alone does not count against it."""
         with suppress(OSError):
             claim = _read(self._path)
             if claim is None or _runs_here(claim) is False:

@@ -27,6 +27,7 @@ def adopt_orphans(adopt: bool = True) -> None:
 
 
 def die_with_parent() -> None:
+    """Has the kernel kill this process when its parent ends."""
     _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
 
 

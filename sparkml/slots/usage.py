@@ -25,6 +25,8 @@ def peak_memory(pid: int) -> dict[str, float]:
 
 
 class Meter:
+    """Measures how much of the CPU, the memory and these cards a trial's process uses."""
+
     def __init__(self, pid: int, cards: list[str]) -> None:
         self._pid, self._cards = pid, cards
         self._since, self._spent = time.monotonic(), 0.0

@@ -40,9 +40,13 @@ class Watchdog:
         self._reserve = min(2**30, resources.memory() // 16)
 
     def complaint(self, pid: int) -> str | None:
-        if self._limit and (used := _tree_memory(pid)) > self._limit:
+        """Why this trial's process has to be killed for its memory, or None if it may go on."""
+        free = resources.free_memory()
+        is_machine_full = free < self._reserve
+        used = _tree_memory(pid) if self._limit or is_machine_full else 0  # measuring is slow
+        if self._limit and used > self._limit:
             return f"Out of memory: it used {_size(used)}, and trial_memory is {_size(self._limit)}."
-        if (free := resources.free_memory()) < self._reserve and (used := _tree_memory(pid)) > self._share:
+        if is_machine_full and used > self._share:
             return (
                 f"Out of memory: it used {_size(used)}, more than its share of {_size(self._share)}, and its machine "
                 f"had {_size(free)} left. Lower batch_size or parallel, or give the executors more memory."

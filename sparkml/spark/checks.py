@@ -48,6 +48,7 @@ def _megabytes(session: Session, key: str) -> float:
 
 
 def slots_per_executor(session: Session, gpus: float) -> int:
+    """How many slots with this many GPUs each fit on one executor."""
     by_cores = max(1, int(session.setting("spark.executor.cores") or 1) // session.task_cores)
     cards = float(session.setting("spark.executor.resource.gpu.amount") or 0)
     return min(by_cores, int(cards / gpus + 1e-9)) if gpus and cards else by_cores
@@ -65,6 +66,7 @@ def memory_per_slot(session: Session, gpus: float) -> int:
 
 
 def require_memory_for_tensorflow(session: Session, gpus: float) -> None:
+    """Refuses a cluster whose executors leave too little memory outside the JVM."""
     if 0 < (memory := memory_per_slot(session, gpus)) < MEMORY_FOR_TENSORFLOW:
         raise SparkMLError(
             f"Each trial would have {memory >> 20} MiB, and TensorFlow needs at least 1,024: it runs outside the "
@@ -88,6 +90,7 @@ def most_slots(session: Session, gpus: float) -> tuple[int, str] | None:
 
 
 def unshared(folder: Location) -> SparkMLError:
+    """The error for a folder that an executor cannot see."""
     return SparkMLError(
         f"An executor cannot see {folder}. Choose an output that the driver and all executors share, such as a "
         "network folder or a bucket."

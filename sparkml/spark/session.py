@@ -72,6 +72,7 @@ class Session:
             )
 
     def setting(self, key: str) -> str | None:
+        """The value of a Spark setting, or None if it is unset or cannot be read."""
         if self._context is not None:
             return self._context.getConf().get(key, None)
         try:
@@ -81,10 +82,12 @@ class Session:
 
     @property
     def task_cores(self) -> int:
+        """The cores that Spark gives each task."""
         return int(float(self.setting("spark.task.cpus") or 1))
 
     @property
     def task_gpus(self) -> float:
+        """The GPUs that Spark gives each task, unless a job asks for others."""
         return float(self.setting("spark.task.resource.gpu.amount") or 0)
 
     @property
@@ -145,6 +148,7 @@ class Session:
         return self.start_action(lambda: [bytes(row[0]) for row in outcomes.collect()], title)
 
     def start_action(self, action: Callable[[], Any], title: str) -> Job:
+        """Runs a DataFrame action on another thread, as a job that can be cancelled."""
         tag = f"sparkml-{uuid.uuid4().hex}"
 
         def tagged() -> Any:

@@ -20,6 +20,8 @@ from pathlib import Path
 from typing import IO, Any, NamedTuple, Self, TypeVar, cast
 from urllib.parse import unquote
 
+from typing_extensions import override
+
 from sparkml.errors import SparkMLError, UsageError
 from sparkml.redaction import without_secrets
 
@@ -36,6 +38,8 @@ class NotAFile(OSError):
 
 
 class Entry(NamedTuple):
+    """A file or a folder, as a listing shows it."""
+
     name: str
     is_folder: bool
     size: int
@@ -56,23 +60,29 @@ class Location(ABC):
 
     @property
     def name(self) -> str:
+        """The last part of its path."""
         return self.path.rpartition("/")[2]
 
     @property
     def parent(self) -> Self:
+        """The folder that holds it."""
         return replace(self, path=self.path.rpartition("/")[0] or "/")
 
     @abstractmethod
-    def stat(self) -> Entry | None: ...
+    def stat(self) -> Entry | None:
+        """What is here, or None if there is nothing."""
 
     @abstractmethod
-    def entries(self) -> list[Entry]: ...
+    def entries(self) -> list[Entry]:
+        """What this folder holds, in any order. A missing folder holds nothing."""
 
     @abstractmethod
-    def open(self) -> IO[bytes]: ...
+    def open(self) -> IO[bytes]:
+        """Opens this file for reading."""
 
     @abstractmethod
-    def create(self) -> IO[bytes]: ...
+    def create(self) -> IO[bytes]:
+        """Opens this file for writing, and makes its folders. Readers may see it half written."""
 
     @abstractmethod
     def move_to(self, target: Location) -> None:
@@ -101,16 +111,20 @@ class Location(ABC):
         return names
 
     def exists(self) -> bool:
+        """Whether there is a file or a folder here."""
         return self.stat() is not None
 
     def names(self) -> list[str]:
+        """The sorted names in this folder. A missing folder has none."""
         return sorted(entry.name for entry in self.entries())
 
     def read(self) -> bytes:
+        """The whole of this file."""
         with self._open() as file:
             return file.read()
 
     def read_json(self) -> Any:
+        """The JSON value in this file."""
         return json.loads(self.read())
 
     @property
@@ -140,10 +154,12 @@ class Location(ABC):
             raise
 
     def write(self, data: bytes, *, durable: bool = False) -> None:
+        """Replaces this file, so that readers see all of the data or none. With `durable` it survives a power cut."""
         with self.create() if self._writes_whole else self.writer(durable=durable) as file:
             file.write(data)
 
     def write_json(self, value: Any, *, durable: bool = False, indent: int | None = None) -> None:
+        """Writes a JSON value, as `write` does bytes."""
         self.write(json.dumps(value, indent=indent).encode(), durable=durable)
 
     def copy_to(self, target: Location) -> None:
@@ -151,6 +167,7 @@ class Location(ABC):
         self.copy_entry(target, self.stat())
 
     def copy_entry(self, target: Location, entry: Entry | None) -> None:
+        """Copies this file or folder to `target`. Its `entry` is passed in, which saves asking the storage."""
         if entry and entry.is_folder:
             for each in self.entries():
                 (self / each.name).copy_entry(target / each.name, each)
@@ -201,6 +218,7 @@ class Local(Location):
     def __truediv__(self, name: str) -> Local:
         return Local(f"{self.path.rstrip('/')}/{name}")
 
+    @override
     def stat(self) -> Entry | None:
         try:
             found = os.stat(self.path)
@@ -208,12 +226,14 @@ class Local(Location):
             return None
         return Entry(self.name, os.path.isdir(self.path), found.st_size, found.st_mtime_ns)
 
+    @override
     def names(self) -> list[str]:
         try:
             return sorted(os.listdir(self.path))
         except (FileNotFoundError, NotADirectoryError):
             return []
 
+    @override
     def entries(self) -> list[Entry]:
         entries = []
         with suppress(FileNotFoundError), os.scandir(self.path) as listing:
@@ -226,9 +246,11 @@ class Local(Location):
                         entries.append(Entry(item.name, False, 0, 0))
         return entries
 
+    @override
     def open(self) -> IO[bytes]:
         return open(self.path, "rb", opener=_open_regular_file)
 
+    @override
     def read(self) -> bytes:
         descriptor = _open_regular_file(self.path, os.O_RDONLY)  # a file object doubles the cost of a small file
         try:
@@ -243,6 +265,7 @@ class Local(Location):
         finally:
             os.close(descriptor)
 
+    @override
     def create(self) -> IO[bytes]:
         try:
             return open(self.path, "wb", _BLOCK)
@@ -250,6 +273,7 @@ class Local(Location):
             os.makedirs(self.parent.path, exist_ok=True)
             return open(self.path, "wb", _BLOCK)
 
+    @override
     def move_to(self, target: Location) -> None:
         try:
             os.replace(self.path, target.path)
@@ -257,20 +281,24 @@ class Local(Location):
             os.makedirs(target.parent.path, exist_ok=True)
             os.replace(self.path, target.path)
 
+    @override
     def delete(self) -> None:
         if os.path.isdir(self.path) and not os.path.islink(self.path):
             shutil.rmtree(self.path, ignore_errors=True)
         else:
             self.delete_file()
 
+    @override
     def delete_file(self) -> None:
         with suppress(FileNotFoundError, NotADirectoryError, IsADirectoryError):
             os.unlink(self.path)
 
+    @override
     def delete_if_empty(self) -> None:
         with suppress(OSError):
             os.rmdir(self.path)
 
+    @override
     def fetch(self, scratch: Path) -> Path:
         return Path(self.path)
 
@@ -337,6 +365,8 @@ def _patiently(method: _Method) -> _Method:
 
 @dataclass(frozen=True)
 class Remote(Location):
+    """A place in object storage or HDFS, reached through `pyarrow.fs`."""
+
     scheme: str
     authority: str = field(repr=False)  # may hold credentials, as may the query
     query: str = field(repr=False)
@@ -354,6 +384,7 @@ class Remote(Location):
 
     @property
     def key(self) -> str:
+        """Its path as `pyarrow.fs` takes it."""
         return (self._host + self.path).rstrip("/") if self._writes_whole else self.path
 
     @property
@@ -368,28 +399,33 @@ class Remote(Location):
     write = _patiently(Location.write)
 
     @_patiently
+    @override
     def stat(self) -> Entry | None:
         info = self._fs.get_file_info(self.key)
         return None if info.type.name == "NotFound" else self._entry(info)
 
     @_patiently
+    @override
     def entries(self) -> list[Entry]:
         from pyarrow import fs
 
         return [self._entry(info) for info in self._fs.get_file_info(fs.FileSelector(self.key, allow_not_found=True))]
 
+    @override
     def open(self) -> IO[bytes]:
         return _patiently(Remote._open)(self)
 
     def _open(self) -> IO[bytes]:
         return self._fs.open_input_file(self.key)
 
+    @override
     def create(self) -> IO[bytes]:
         if not self._writes_whole:
             self._fs.create_dir(self.parent.key)
         return self._fs.open_output_stream(self.key, compression=None)
 
     @_patiently
+    @override
     def move_to(self, target: Location) -> None:
         assert isinstance(target, Remote)
         if not self._writes_whole and target.parent != self.parent:
@@ -401,14 +437,17 @@ class Remote(Location):
                 raise
 
     @_patiently
+    @override
     def delete_file(self) -> None:
         with suppress(FileNotFoundError):
             self._fs.delete_file(self.key)
 
+    @override
     def delete(self) -> None:
         if entry := self.stat():
             self._delete_folder() if entry.is_folder else self.delete_file()
 
+    @override
     def delete_if_empty(self) -> None:
         if not self.entries():
             self._delete_folder()

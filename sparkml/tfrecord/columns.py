@@ -12,6 +12,7 @@ ARROW_TYPES = {BYTES: pa.binary(), FLOAT: pa.float32(), INT: pa.int64()}
 
 
 def is_list(kind: pa.DataType) -> bool:
+    """Whether this is any of Arrow's list types."""
     return pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind)
 
 
@@ -45,6 +46,7 @@ def describe_type(kind: pa.DataType) -> str:
 
 
 def described_type(described: str) -> pa.DataType:
+    """The Arrow type for a manifest's word, such as `int` or `text[]`."""
     if described.endswith("[]"):
         return pa.list_(described_type(described.removesuffix("[]")))
     return {"int": pa.int64(), "float": pa.float32(), "text": pa.string(), "bytes": pa.binary()}[described]

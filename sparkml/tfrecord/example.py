@@ -56,6 +56,7 @@ Example, SequenceExample = _build_classes()
 
 
 def fill(feature: Any, kind: str, values: Iterable[Any]) -> None:
+    """Puts values into a `Feature`. `kind` is the name of its list, such as `int64_list`."""
     holder = getattr(feature, kind)
     holder.SetInParent()  # an empty list still says what kind it is
     holder.value.extend(values)
@@ -71,5 +72,6 @@ def encode(features: Iterable[tuple[str, str, Iterable[Any]]]) -> bytes:
 
 
 def values_of(feature: Any) -> list[Any]:
+    """The values in a `Feature`, of whichever kind it is."""
     kind = feature.WhichOneof("kind")
     return list(getattr(feature, kind).value) if kind else []

@@ -19,6 +19,7 @@ _GZIP = b"\x1f\x8b"
 
 
 def looks_like_records(head: bytes) -> bool:
+    """Whether a file with these first bytes holds TFRecords, gzipped or not."""
     try:
         return starts_record(head) or starts_record(zlib.decompressobj(zlib.MAX_WBITS | 16).decompress(head, OVERHEAD))
     except zlib.error:

@@ -112,6 +112,7 @@ def _read(session: Session, path: Location) -> Any:
 
 
 def to_frame(session: Session, files: list[Location], schema: pa.Schema) -> Any:
+    """A DataFrame of the records in these files, with a task for each file."""
     from pyspark.sql.pandas.types import from_arrow_schema
 
     def task(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
@@ -134,6 +135,7 @@ def _has_steps(kind: pa.DataType) -> bool:
 
 
 def decode_batch(examples: list[Any], schema: pa.Schema) -> pa.RecordBatch:
+    """The features of these examples that the schema names, as Arrow columns."""
     contexts = [example.context.feature for example in examples]
     arrays = []
     for field in schema:
@@ -151,6 +153,7 @@ def decode_batch(examples: list[Any], schema: pa.Schema) -> pa.RecordBatch:
 
 
 def encode_batch(batch: pa.RecordBatch) -> Iterator[bytes]:
+    """Each row as a serialised Example, or SequenceExample."""
     plain, stepped = [], []
     for name, column in zip(batch.schema.names, batch.columns, strict=True):
         inner = column

@@ -21,11 +21,13 @@ def _masked(data: bytes) -> int:
 
 
 def frame(payload: bytes) -> bytes:
+    """A record as a TFRecord file holds it: with its length and two checksums."""
     length = _LENGTH.pack(len(payload))
     return b"".join((length, _CHECKSUM.pack(_masked(length)), payload, _CHECKSUM.pack(_masked(payload))))
 
 
 def starts_record(head: bytes) -> bool:
+    """Whether these bytes begin with a record's length and the right checksum for it."""
     return len(head) >= _HEAD.size and _HEAD.unpack_from(head)[1] == _masked(head[: _LENGTH.size])
 
 

@@ -77,6 +77,7 @@ class _Follower:
 
 
 def main() -> None:
+    """The follower's entry. It reads the search's folder and the MLflow store from its standard input."""
     reports = os.dup(1)
     os.dup2(2, 1)  # MLflow prints links
     processes.collect_garbage_rarely()

@@ -51,6 +51,7 @@ def _point(key: str, step: int, value: float) -> tuple[str, int, str]:
 
 
 def named_experiment(client: Any, uri: str, name: str | None) -> str:
+    """The id of the experiment with this name, or with the default one. It is created if it is new."""
     name = name or os.environ.get("MLFLOW_EXPERIMENT_NAME") or DEFAULT_EXPERIMENT
     if found := client.get_experiment_by_name(name):
         if found.lifecycle_stage != "active":

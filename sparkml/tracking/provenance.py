@@ -13,6 +13,7 @@ config_text: ContextVar[str | None] = ContextVar("config_text", default=None)
 
 
 def describe() -> dict[str, str]:
+    """Where a search comes from: sparkml's version and, where there are any, the git commit and the config."""
     found = {"sparkml": __version__}
     with suppress(OSError, subprocess.SubprocessError):
         asked = subprocess.run(["git", "rev-parse", "HEAD"], capture_output=True, text=True, check=True, timeout=5)

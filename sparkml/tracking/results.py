@@ -31,6 +31,7 @@ class RunPlace:
 
 
 def place_of_trial(folder: Location, search_id: str, number: int, given: str | None) -> RunPlace | None:
+    """Where a trial's run is, or None if it is not logged. `given` is the `tracking_uri` that the user passed."""
     link = store.read_link(folder, search_id)
     if not link or given == store.NONE:
         return None
@@ -116,6 +117,7 @@ def register(place: RunPlace, model: Location, name: str) -> str:
 
 
 def download(model_uri: str, uri: str, folder: Path) -> tuple[Path, RunPlace | None]:
+    """Fetches a model from the store `uri` into a folder. Returns its path, and the run that logged it."""
     with _talking_to(uri, f"fetch {model_uri} from MLflow"):
         from mlflow.artifacts import download_artifacts
         from mlflow.models import Model

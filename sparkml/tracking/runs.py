@@ -32,6 +32,8 @@ _SEARCH_STATUS = {"finished": "FINISHED", "failed": "FAILED"}
 
 @dataclass(frozen=True)
 class Run:
+    """What one run in MLflow should hold, going by the journal."""
+
     name: str
     status: str
     revision: str  # changes whenever anything else here does
@@ -51,6 +53,7 @@ def clean_key(name: str) -> str:
 
 
 def as_text(value: Any) -> str:
+    """A param's value as MLflow shows it."""
     return json.dumps(value) if isinstance(value, list | dict) else str(value)
 
 

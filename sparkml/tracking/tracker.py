@@ -27,6 +27,8 @@ _SILENCE_SECONDS = 600.0  # a large model may take this long to upload
 
 
 class Tracker:
+    """The driver's handle on the follower, which is the process that writes to MLflow."""
+
     def __init__(self, *, quiet: bool = False, early: bool = False) -> None:
         """With `early` the process starts now, and imports MLflow while the driver starts Spark."""
         self._quiet = quiet
@@ -48,6 +50,7 @@ class Tracker:
         )
 
     def follow(self, folder: Location, uri: str) -> None:
+        """Has the follower copy this search to the store `uri`, from now until `finish`."""
         if uri == NONE:
             return
         self._process = self._process or self._start()
@@ -101,6 +104,7 @@ class Tracker:
         return error
 
     def close(self) -> None:
+        """Kills the follower, if it is still running."""
         if self._process is None:
             return
         self._process.kill()

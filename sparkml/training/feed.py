@@ -121,4 +121,5 @@ class Feed:
         return batches.concatenate(nothing).take(self._local_batches("validation"))
 
     def whole_validation(self) -> Any:
+        """All the validation batches, for a worker that scores alone."""
         return self._data.tf("validation", batch_size=self._fit.batch_size, memory=self._fit.memory)

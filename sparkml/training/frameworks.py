@@ -20,6 +20,7 @@ class GpuUnseen(BaseException):
 
 
 def join_workers(addresses: list[str] | None, rank: int) -> None:
+    """Sets `TF_CONFIG` for the worker of this rank. Without addresses the trial has one worker, and needs none."""
     if addresses:
         task = {"type": "worker", "index": rank}
         os.environ["TF_CONFIG"] = json.dumps({"cluster": {"worker": addresses}, "task": task})
@@ -45,10 +46,12 @@ def are_stored_images(specs: Any, shape: tuple[int, ...]) -> bool:
 
 
 def gpu_limit_megabytes() -> int | None:
+    """The memory that this process may take on its card, or None if it has the whole card."""
     return int(os.environ[LIMIT_VARIABLE]) if LIMIT_VARIABLE in os.environ else None
 
 
 def inter_op_threads() -> int:
+    """How many ops TensorFlow may run at once in this process."""
     return min(2, resources.cores())
 
 

@@ -59,7 +59,8 @@ class TuneOptions(RunOptions):
     """Whether the lowest (`"min"`) or the highest (`"max"`) score is the best."""
 
     trials: Annotated[int, Field(ge=1)] = 20
-    """How many trials the search has in all. A larger number extends a finished search."""
+    """How many trials the search has in all, failed ones included. A larger number extends a finished search. A grid
+    ends when it is used up."""
 
     sampler: Unchecked[SamplerName | OptunaLike] = "tpe"
     """What chooses each new trial's params: `"tpe"`, `"random"`, `"grid"`, `"evolution"`, or one of Optuna's

@@ -61,10 +61,12 @@ class RunOptions(Options):
     keep their best models."""
 
     trial_timeout: Duration | None = None
-    """How long one attempt at a trial may take. A trial that takes longer is killed, and is `timed_out`."""
+    """How long one attempt at a trial may take, not counting its wait for a slot or its imports. A trial that takes
+    longer is killed, and is `timed_out`."""
 
     trial_memory: Annotated[int | str | None, checked_as(int | None)] = None
-    """The most memory that a trial may use, in bytes or as text such as `"8g"`. A trial that uses more is killed."""
+    """The most memory that a trial may use, in bytes or as text such as `"8g"`. The libraries that it has loaded count.
+    A trial that uses more is killed."""
 
     resume: Literal["auto", "force", "salvage"] = "auto"
     """What to do with a search that is already in `output`. `"auto"` goes on with it, unless this call's scores could

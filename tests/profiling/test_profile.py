@@ -159,7 +159,7 @@ def test_an_estimator_is_profiled_with_its_own_input(spark):
 def test_a_function_is_profiled_three_ways_and_guarded_against_a_baseline():
     import tensorflow as tf
 
-    before = Measurements(stored(1e-12, 1e-12, 0))
+    before = sparkml.Profile(Measurements(stored(1e-12, 1e-12, 0)))
     found = sparkml.profile_function(lambda x: tf.matmul(x, x), np.ones((64, 64), "float32"), steps=3, baseline=before)
     assert found.advice.dropna(subset="gain")["setting"].tolist() == ["graph", "eager", "XLA"]
     assert not found.passed and "slower than the baseline" in found.findings[0] and "MatMul" in found.findings[0]

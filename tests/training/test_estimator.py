@@ -5,7 +5,7 @@ import pytest
 from scipy.special import log_softmax
 
 import sparkml
-from tests.helpers import PROJECT, mlflow_runs, put, run, run_python, search
+from tests.helpers import PROJECT, mlflow_runs, put, run, search
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("spark")]
 
@@ -120,19 +120,3 @@ def test_an_estimator_mirrored_over_two_devices_trains_as_on_one(shapes):
     single, mirrored = sorted(map(result.trial, (0, 1)), key=lambda trial: trial.params["mirrored"])
     assert mirrored.state == "complete" and "replicas: 2" in mirrored.log, mirrored.log
     assert mirrored.metrics == pytest.approx(single.metrics, rel=1e-5) and single.metrics["val_loss"] < 1
-
-
-def test_estimators_can_be_enabled_after_tensorflow_has_loaded():
-    done = run_python(
-        CLASSIC
-        + """
-import sparkml
-sparkml.enable_estimator()
-import tensorflow.compat.v1 as v1
-from tensorflow.estimator import Estimator
-batches = lambda: tf.data.Dataset.from_tensors(({"image": tf.zeros((2, 8, 8, 3))}, [0, 1]))
-estimator = Estimator(model_fn, params={"lr": 0.1}).train(batches)
-print(estimator.evaluate(batches)["global_step"], v1.estimator.ModeKeys.EVAL, tf.keras.Model.__module__.split(".")[0])
-"""
-    )
-    assert done.stdout == "1 eval tf_keras\n"

@@ -19,6 +19,7 @@ from sparkml.preprocess.workspace import Workspace
 
 
 def read(tree: Tree, options: DatasetOptions, workspace: Workspace) -> Listing:
+    """The `FileReader` for loose images. It takes any files, so it is tried last."""
     return replace(from_layout(examine_files(tree.files, tree.root, workspace), options), root=tree.root)
 
 
@@ -30,6 +31,7 @@ def only_images(files: pa.Table) -> Listing:
 
 
 def from_layout(files: pa.Table, options: DatasetOptions) -> Listing:
+    """Makes items of files that have been examined, with the labels and splits that their folders give."""
     listing = only_images(files)
     if not len(listing.items):
         return listing

@@ -28,6 +28,7 @@ _BATCH_ROWS = 256
 
 
 def read(source: Any, options: DatasetOptions, workspace: Workspace) -> Listing:
+    """Lists a source that is in memory or in Spark: a DataFrame, an array of images, or a pair of arrays."""
     if hasattr(source, "mapInArrow"):
         return _from_spark(source, options, workspace)
     if hasattr(source, "iloc") and hasattr(source, "columns"):
@@ -54,7 +55,8 @@ def _from_spark(frame: Any, options: DatasetOptions, workspace: Workspace) -> Li
         if column:
             table = embedded.spool_rows(batches, column, temporary)
         else:
-            table = pa.Table.from_batches(rows) if (rows := list(batches)) else pa.table({})
+            rows = list(batches)
+            table = pa.Table.from_batches(rows) if rows else pa.table({})
         if not len(table):
             return None
         name = uuid.uuid4().hex

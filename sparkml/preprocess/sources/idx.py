@@ -26,6 +26,7 @@ from sparkml.storage import Location
 
 
 def read(tree: Tree, options: DatasetOptions, workspace: Workspace) -> Listing | None:
+    """The `FileReader` for IDX files of images, each with its file of labels beside it."""
     found = tree.ending("idx3-ubyte", "idx4-ubyte")
     if not len(found):
         return None

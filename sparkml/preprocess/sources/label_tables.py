@@ -17,6 +17,7 @@ _IN_FOLDERS = ("_classes.csv", "metadata.csv", "metadata.jsonl")  # as Roboflow 
 
 
 def read(tree: Tree, options: DatasetOptions, workspace: Workspace) -> Listing | None:
+    """The `FileReader` for a label table, or for a folder that holds such tables beside its images."""
     named = [*filter(None, [options.image_column]), *options.label_columns]
     if tree.is_file and (len(tree.ending(*sheets.ENDINGS)) or options.images or options.label_column):
         row = tree.files.to_pylist()[0]

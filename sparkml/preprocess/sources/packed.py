@@ -23,6 +23,7 @@ from sparkml.preprocess.workspace import Workspace
 
 
 def read(tree: Tree, options: DatasetOptions, workspace: Workspace) -> Listing | None:
+    """The `FileReader` for zip and tar archives, WebDataset's among them."""
     files = tree.containers(archives.ENDINGS, lambda head: head[257:262] == b"ustar")
     if not len(files):
         return None

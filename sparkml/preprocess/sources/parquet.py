@@ -60,6 +60,7 @@ def _class_names(file: parquet.ParquetFile) -> dict[str, list[str]]:
 
 
 def read(tree: Tree, options: DatasetOptions, workspace: Workspace) -> Listing | None:
+    """The `FileReader` for Parquet files that hold images, or their paths."""
     files = tree.containers((".parquet", ".pq"), lambda head: head.startswith(b"PAR1"))
     if not len(files):
         return None

@@ -32,6 +32,7 @@ _ENDINGS = (".tfrecord", ".tfrecords", "_tfrecord", ".tfrec", ".record")
 
 
 def read(tree: Tree, options: DatasetOptions, workspace: Workspace) -> Listing | None:
+    """The `FileReader` for TFRecord files, those of a sparkml dataset among them."""
     own = None
     if not tree.is_file and (tree.root / manifests.NAME).exists() and len(tree.ending(".tfrecords")):
         own = Manifest.read(tree.root)

@@ -50,6 +50,7 @@ def _separator(text: str) -> str:
 
 
 def read_rows(text: str, path: Location) -> Iterator[Row]:
+    """Splits a delimited text into rows of cells, each with its line's number. `path` names it in errors."""
     if declared := re.match(r'"?sep=(.)"?[,;\t]*\n', text, re.IGNORECASE):
         text = "\n" + text[declared.end() :]
     separator = declared[1] if declared else _separator(text)

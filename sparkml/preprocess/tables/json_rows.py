@@ -17,6 +17,7 @@ _VALUE_START = re.compile(r"[^\s\ufeff]")
 
 
 def from_json(text: str, path: Location) -> pa.Table:
+    """A table of JSON Lines, or of a JSON list of objects. `path` names it in errors."""
     decoder = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=lambda _: None)
     rows, position = [], 0
     line, counted = 1, 0
@@ -39,6 +40,8 @@ def from_json(text: str, path: Location) -> pa.Table:
 
 
 def json_columns(rows: list[dict[str, Any]]) -> list[tuple[str, pa.Array]]:
+    """The name and the values of each key that occurs in these objects."""
+
     def text(value: Any) -> str | None:
         if isinstance(value, str):
             return clean_cell(value) or None

@@ -18,6 +18,7 @@ Row = tuple[int, list[str]]  # its number as an editor shows it, and its cells
 
 
 def clean_cell(cell: str) -> str:
+    """A cell's text, without the spaces and marks that programs put around it."""
     cell = cell.strip().strip("\ufeff\u200b").strip()
     return cell[2:-1] if cell.startswith('="') and cell.endswith('"') else cell  # how Excel is told to keep zeros
 
@@ -47,6 +48,7 @@ def _header_index(rows: list[Row], known: set[str]) -> int | None:
 
 
 def from_rows(rows: Iterator[Row], path: Location, known: set[str]) -> pa.Table:
+    """Finds the header among the first rows, and makes a table of the rest. `known` are names that it may have."""
     start = list(islice(rows, SAMPLE_ROWS))
     if not start:
         raise SparkMLError(f"{path} is empty.")
@@ -89,6 +91,7 @@ def from_rows(rows: Iterator[Row], path: Location, known: set[str]) -> pa.Table:
 
 
 def table_of(columns: list[tuple[str, pa.Array]], numbers: list[int], path: Location) -> pa.Table:
+    """A table of these columns, with each row's number in its file. Repeated names and no rows are refused."""
     for name, count in Counter(name for name, _ in columns).items():
         if count > 1:
             raise SparkMLError(f"{path} has {count} columns named {name!r}. Rename all but one.")

@@ -49,6 +49,7 @@ def _merged_down(sheet: Any, path: Location) -> dict[int, list[tuple[int, int]]]
 
 
 def read_rows(data: bytes, path: Location, known: set[str]) -> Iterator[Row]:
+    """The rows of the one sheet in an xlsx file that names images. `known` are names that its header may have."""
     import openpyxl
 
     def rows(sheet: Any, merged: dict[int, list[tuple[int, int]]] | None = None) -> Iterator[Row]:

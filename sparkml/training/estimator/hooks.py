@@ -6,6 +6,7 @@ import time
 from typing import Any
 
 import tensorflow as tf
+from typing_extensions import override
 
 from sparkml.compat.timing import run_after
 from sparkml.errors import SparkMLError
@@ -22,6 +23,7 @@ class StepTotals(tf.estimator.SessionRunHook):
         self.steps = 0
         self.examples = self.waited = self.seconds = self._loss = 0.0
 
+    @override
     def begin(self) -> None:
         graph = tf.compat.v1.get_default_graph()
         self._wanted = {"loss": graph.get_collection(tf.compat.v1.GraphKeys.LOSSES)[-1]}  # the Estimator adds it
@@ -35,9 +37,11 @@ class StepTotals(tf.estimator.SessionRunHook):
                 run_after(reader, given.op)
             self._wanted |= {"waited": given - asked, "examples": tf.shape(fetches[0].outputs[0])[0]}
 
+    @override
     def before_run(self, context: Any) -> Any:
         return tf.estimator.SessionRunArgs(self._wanted)
 
+    @override
     def after_run(self, context: Any, values: Any) -> None:
         if not self.steps:  # the first step also sets the graph and its pipeline up, so the pace counts from its end
             self._began = time.perf_counter()
@@ -61,6 +65,7 @@ class RefuseEndlessInput(tf.estimator.SessionRunHook):
         self._option = option
         self.batches: Any = None
 
+    @override
     def begin(self) -> None:
         self._fetches = _fetches()
 
@@ -68,6 +73,7 @@ class RefuseEndlessInput(tf.estimator.SessionRunHook):
         """A step that reads none of its batch would never get to the end of the input either."""
         return tf.estimator.SessionRunArgs(self._fetches)
 
+    @override
     def after_create_session(self, session: Any, coordinator: Any) -> None:
         if self.batches is not None and session.run(self.batches) == tf.data.INFINITE_CARDINALITY:
             raise SparkMLError(
@@ -78,6 +84,7 @@ class RefuseEndlessInput(tf.estimator.SessionRunHook):
 class RequireWeightsUsed(tf.estimator.SessionRunHook):
     """The loss is the model_fn's own, so class weights do nothing unless it reads them."""
 
+    @override
     def begin(self) -> None:
         for op in _fetches():
             if not op.outputs[1].consumers():  # after the image, before the labels

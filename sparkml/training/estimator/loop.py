@@ -67,6 +67,7 @@ class EstimatorLoop:
             self._feed = Feed(trial, self._fit, self._replicas)
 
     def run(self) -> None:
+        """Trains and reports the epochs that are left, and then exports the best one."""
         trial = self._trial
         if trial.checkpoint:
             shutil.copytree(trial.checkpoint, self._model_dir)
@@ -162,6 +163,7 @@ class EstimatorLoop:
         runtime.report(metrics, checkpoint)
 
     def score(self, checkpoint: Path) -> Metrics:
+        """The validation metrics of a checkpoint's folder."""
         estimator, path, data = self.estimator(), str(checkpoint / _PREFIX), self._trial.data
         results = estimator.evaluate(self.input, self._steps["eval"], [self._guards["eval"]], path)
         del results["global_step"]

@@ -6,6 +6,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from typing_extensions import override
+
 from sparkml.card import Framework
 from sparkml.compat.estimator import enable_estimator, silence_deprecations
 from sparkml.errors import UsageError
@@ -30,13 +32,16 @@ class EstimatorTraining(LoopTrainer):
     eval_steps: int | None
 
     @property
+    @override
     def framework(self) -> Framework:
         return "estimator"
 
     @property
+    @override
     def needs_data(self) -> bool:
         return self.input_fn is None
 
+    @override
     def loop(self, trial: Trial) -> EstimatorLoop:
         enable_estimator()
         silence_deprecations()

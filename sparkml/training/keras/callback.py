@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import keras
+from typing_extensions import override
 
 from sparkml.handles import inside
 from sparkml.training import saved
@@ -36,6 +37,7 @@ class TrialCallback(keras.callbacks.Callback):
     def _custom_objects(self) -> bytes | None:
         return saving.pickle_custom_objects(self.model)
 
+    @override
     def on_train_begin(self, logs: Any = None) -> None:
         checkpoint = self._trial.checkpoint
         if checkpoint and not self._runtime.is_restored and (checkpoint / saving.KERAS_FILE).exists():
@@ -57,6 +59,7 @@ class TrialCallback(keras.callbacks.Callback):
             for rate, value in own_rates:
                 rate.assign(value)
 
+    @override
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         runtime, metrics = self._runtime, scalars(logs or {})
         if self._needs_metric:

@@ -129,6 +129,7 @@ class KerasLoop:
         return self.batches("eval") if feed.has_validation(self._trial, self._input_fn) else None
 
     def run(self) -> None:
+        """Trains and reports the epochs that are left."""
         trial, pace = self._trial, _Pace(self._trial)
         validation = self._validation if self._runtime.validates else None
         callbacks = [
@@ -185,6 +186,7 @@ class KerasLoop:
         return f1.scores(self._mirrored.summed(counts) if self._mirrored else counts)
 
     def score(self, checkpoint: Path) -> Metrics:
+        """The validation metrics of a checkpoint's folder."""
         saving.build_as_saved(self.model, checkpoint)
         with warnings.catch_warnings(action="ignore"):  # of the optimizer's state, which is not needed
             self.model.load_weights(str(checkpoint / saving.KERAS_FILE))

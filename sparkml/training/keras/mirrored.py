@@ -54,6 +54,7 @@ class Mirrored:
         return scalars(self._model.get_metrics_result(), prefix)
 
     def fit(self, training: Any, validation: Any, epochs: range, callbacks: list[Any]) -> None:
+        """Does what `model.fit` does, on every replica. `validation` may be None."""
         model, steps = self._model, self._feed.steps("train")
         with self._strategy.scope():
             keras_internals.build_for_batches(model, training.element_spec)

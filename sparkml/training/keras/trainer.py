@@ -6,6 +6,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from typing_extensions import override
+
 from sparkml.card import Framework
 from sparkml.errors import UsageError
 from sparkml.handles import Handle
@@ -30,13 +32,16 @@ class KerasTraining(LoopTrainer):
     callbacks: Callable[..., Any] | None
 
     @property
+    @override
     def framework(self) -> Framework:
         return "keras"
 
     @property
+    @override
     def needs_data(self) -> bool:
         return True
 
+    @override
     def loop(self, trial: Trial) -> KerasLoop:
         from sparkml.training.keras.loop import KerasLoop
 
