@@ -29,6 +29,7 @@ from sparkml.tuning.tune import tune
 Settings = dict[str, tuple[dict[str, Any], Dataset | None]]  # by name, the changes to the params and to the dataset
 _SAMPLE_BYTES = 128 * 2**20
 _SECONDS_EACH = 600
+_TIMING_SECONDS = 1.0
 
 
 def _pace(measured: dict[str, Any]) -> float:
@@ -157,7 +158,7 @@ class Experiments:
         self, title: str, settings: Settings, together: int, gpus: float | None
     ) -> tuple[list[Any], dict[str, str]]:
         folder = self._scratch / title
-        probe = Probe(self._trainer, self._options.steps, folder / "results", settings, together)
+        probe = Probe(self._trainer, self._options.steps, _TIMING_SECONDS, folder / "results", settings, together)
         space = as_constants(self._params) | {SETTING: list(settings)}
         try:
             with quietly():

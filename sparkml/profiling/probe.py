@@ -20,7 +20,7 @@ from sparkml.training.trial import Trial
 
 SETTING = "sparkml.setting"  # the param that says which measurement a trial makes
 AS_GIVEN, AGAIN = "as given", "as given, again"
-_LEAST_SECONDS, _TRACED_STEPS = 1.0, 8
+_TRACED_STEPS = 8
 _TOGETHER_SECONDS = 60  # the longest that packed trials wait for each other
 
 
@@ -31,6 +31,7 @@ class Probe:
     Attributes:
         trainer: The user's trainer.
         steps: The fewest steps to time.
+        seconds: The shortest time that a timing takes, and its warm-up too.
         results: The folder into which each trial writes what it has measured.
         settings: For each setting, its changes to the params, and the dataset to use in place of the search's.
         together: How many trials are to be measured at the same time.
@@ -38,6 +39,7 @@ class Probe:
 
     trainer: LoopTrainer
     steps: int
+    seconds: float
     results: Location
     settings: dict[str, tuple[dict[str, Any], Dataset | None]]
     together: int = 1
@@ -61,7 +63,7 @@ class Probe:
 
         subject = subject_of(loop, self.trainer, trial)
         meet = partial(self._meet, trial) if self.together > 1 else None
-        least = _LEAST_SECONDS * (3 if meet else 1)
+        least = self.seconds * (3 if meet else 1)
         whole = Stopwatch(self.steps, least, group=subject.steps_per_tick, on_warm=meet).around(subject.runner("train"))
         found = {
             "step_seconds": whole.seconds,
@@ -90,7 +92,7 @@ class Probe:
         found: dict[str, Any] = {}
 
         def timed(run: Callable[..., Any], group: int = subject.steps_per_tick) -> float:
-            return Stopwatch(self.steps, _LEAST_SECONDS / 2, group=group).around(run).seconds
+            return Stopwatch(self.steps, self.seconds / 2, group=group).around(run).seconds
 
         def traced(run: Callable[..., Any]) -> Any:
             return Stopwatch(min(self.steps, _TRACED_STEPS), group=subject.steps_per_tick, traced=True).around(run)

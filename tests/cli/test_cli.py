@@ -4,7 +4,10 @@ import re
 import sys
 
 import pytest
+import typer
 
+from sparkml.cli.commands import app
+from sparkml.config.sections import keys_of
 from tests.helpers import command_here, put, run
 
 
@@ -24,3 +27,8 @@ def test_inspect_describes_a_dataset(shapes):
 def test_each_job_is_found_and_is_its_command(verb, capsys):
     command_here("job", verb)
     assert f"Example: sparkml {verb} " in run(sys.executable, capsys.readouterr().out.strip(), "--help").stdout
+
+
+def test_every_option_of_prepare_has_a_flag():
+    flags = {each.name for each in typer.main.get_command(app).commands["prepare"].params}
+    assert flags - {"as_json"} == set(keys_of("prepare"))

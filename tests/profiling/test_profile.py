@@ -92,8 +92,10 @@ def test_ops_that_overlap_share_the_time():
 
 
 @pytest.mark.slow
-def test_a_keras_trainer_is_profiled_on_a_slot_and_logged(shapes, tracking_uri):
+def test_a_keras_trainer_is_profiled_on_a_slot_and_logged(shapes, tracking_uri, monkeypatch):
     from mlflow import MlflowClient
+
+    monkeypatch.setattr("sparkml.profiling.experiments._TIMING_SECONDS", 0.05)  # no figure is asserted
 
     def build(params, data):
         import keras
