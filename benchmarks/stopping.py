@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import sys
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -56,8 +57,11 @@ def main(folder: str) -> None:
     tasks = [np.stack(pd.read_parquet(path)["valid_loss"]) for path in sorted(Path(folder).glob("*.parquet"))]
     epochs = tasks[0].shape[1]
     schedulers = {
-        "sparkml asha": lambda: SCHEDULERS["asha"](epochs),
-        "sparkml median": lambda: SCHEDULERS["median"](epochs),
+        **{
+            f"sparkml {name}": partial(kind, epochs)
+            for name, kind in SCHEDULERS.items()
+            if name != "none" and not kind.changes_params  # a recorded curve cannot follow new params
+        },
         "Optuna median": lambda: OptunaPruner(optuna.pruners.MedianPruner(), epochs),
         "Optuna halving": lambda: OptunaPruner(optuna.pruners.SuccessiveHalvingPruner(min_resource=1), epochs),
     }

@@ -18,11 +18,12 @@ _SHARDS_AT_ONCE = 8
 _SHUFFLE_RECORDS = 10_000
 _GATHERED_BYTES = 2**21
 
-plain = tf.autograph.experimental.do_not_convert  # AutoGraph takes tenths of a second for each function
+# AutoGraph takes tenths of a second for each function.
+without_autograph = tf.autograph.experimental.do_not_convert
 
 
 def from_memory(images: np.ndarray, labels: np.ndarray | None, batch_size: int, seed: int | None) -> Any:
-    """With a `seed`, every pass is in a new order."""
+    """Batches of arrays that are in memory. With a `seed`, every pass is in a new order."""
     count = len(images)
     steps = -(-count // batch_size)
     at_once = max(1, _GATHERED_BYTES // (batch_size * math.prod(images.shape[1:])))
@@ -32,7 +33,7 @@ def from_memory(images: np.ndarray, labels: np.ndarray | None, batch_size: int, 
         # One call gathers many batches, because a call costs more than a small batch does.
         whole = tf.reshape(order[: count - count % batch_size], (-1, batch_size))
         groups = tf.data.Dataset.from_tensor_slices(whole).batch(at_once)
-        full = groups.flat_map(plain(lambda rows: tf.data.Dataset.from_tensor_slices(gather(rows))))
+        full = groups.flat_map(without_autograph(lambda rows: tf.data.Dataset.from_tensor_slices(gather(rows))))
         rest = tf.data.Dataset.from_tensors(order[count - count % batch_size :]).map(gather)
         return full.concatenate(rest.take(int(count % batch_size > 0)))
 
@@ -44,7 +45,7 @@ def from_memory(images: np.ndarray, labels: np.ndarray | None, batch_size: int, 
         return _finish(batches(tf.range(count)), steps, tuned=False)
     # Shuffling whole index arrays is several times faster than passing single indices through `shuffle`.
     draws = tf.data.Dataset.random(seed, rerandomize_each_iteration=True).take(1)
-    return _finish(draws.flat_map(plain(shuffled)), steps, tuned=False)
+    return _finish(draws.flat_map(without_autograph(shuffled)), steps, tuned=False)
 
 
 def _gatherer(arrays: list[np.ndarray]) -> Callable[[Any], Any]:
@@ -64,11 +65,11 @@ def _gatherer(arrays: list[np.ndarray]) -> Callable[[Any], Any]:
                 part.set_shape((*[None] * rows.shape.rank, *array.shape[1:]))
         return tuple(parts) if len(parts) > 1 else parts[0]
 
-    return plain(gather)
+    return without_autograph(gather)
 
 
 def from_generator(source: Callable[[], Any], manifest: Manifest, steps: int) -> Any:
-    """`source` yields tuples of NumPy batches."""
+    """The `steps` batches that `source` yields, as tuples of NumPy arrays."""
     specs = [tf.TensorSpec((None, *manifest.shape), tf.uint8)]
     kind = manifest.kind
     if kind:
@@ -97,11 +98,11 @@ def _reader(folder: Location, pieces: list[Piece]) -> Callable[[Any], Any]:
         bounds = tf.gather(np.array([piece[1:] for piece in pieces], np.int64), index)
         return found.skip(bounds[0]).take(bounds[1])
 
-    return plain(records)
+    return without_autograph(records)
 
 
 def from_shards(folder: Location, pieces: list[Piece], manifest: Manifest, batch_size: int, seed: int | None) -> Any:
-    """Without a `seed`, records come in stored order."""
+    """Batches that are streamed from shards. Without a `seed`, records come in stored order."""
     count, indices = sum(piece.records for piece in pieces), tf.data.Dataset.range(len(pieces))
     is_local, read = isinstance(folder, Local), _reader(folder, pieces)
     if seed is None:
@@ -112,7 +113,7 @@ def from_shards(folder: Location, pieces: list[Piece], manifest: Manifest, batch
         at_once = min(len(pieces), _SHARDS_AT_ONCE if is_local else 2)
         threads = None if is_local else at_once  # so that downloads go on beside the training
         records = indices.shuffle(len(pieces), seed).interleave(read, at_once, 16, threads).shuffle(buffer, seed)
-    parse = plain(lambda batch: _parse(batch, manifest))
+    parse = without_autograph(lambda batch: _parse(batch, manifest))
     batches = records.batch(batch_size).map(parse, num_parallel_calls=resources.input_cores())
     return _finish(batches, -(-count // batch_size))
 

@@ -24,7 +24,7 @@ from sparkml.evaluation.ownership import METRICS, REPORT
 from sparkml.evaluation.result import Evaluation
 from sparkml.evaluation.sheets import write_csv
 from sparkml.evaluation.slicing import Slicer, column_named
-from sparkml.evaluation.tally import BASELINE, GROUP, GROUPS, Tally
+from sparkml.evaluation.tally import BASELINE, CANDIDATE, GROUP, GROUPS, Tally
 from sparkml.labels.class_metrics import Classes
 from sparkml.logs import log, plural
 from sparkml.options import verb
@@ -59,7 +59,7 @@ def evaluate(options: EvaluateOptions) -> Evaluation:
         if folder:
             ownership.evaluation_ledger(folder)  # a folder that is not ours is refused before the model runs
         given, data = (options.data, None) if options.model is None else (options.model, options.data)
-        model = None
+        model = split = None
         if is_frame(given):
             if data is not None or options.register_as or not (options.baseline is None or is_frame(options.baseline)):
                 raise UsageError(
@@ -72,7 +72,7 @@ def evaluate(options: EvaluateOptions) -> Evaluation:
             )
         else:
             model = stack.enter_context(found_model(options.model, options.tracking_uri))
-            findings = _of_model(model, data, options, folder)
+            findings, split = _of_model(model, data, options, folder)
         report = cache(partial(page.report, findings))
         if folder:
             sheet = io.BytesIO()
@@ -80,14 +80,14 @@ def evaluate(options: EvaluateOptions) -> Evaluation:
             ownership.evaluation_ledger(folder).write({REPORT: report(), METRICS: sheet.getvalue()})
             log.info(f"The report is {folder / REPORT}.")
         if model and model.run:
-            _log_to(model.run, findings, report(), options)
+            _log_to(model.run, findings, report(), split)
         return Evaluation(findings, _register(model, findings, options) if model else None)
 
 
 def _of_predictions(frame: Any, options: EvaluateOptions) -> Findings:
     session = Session(session_of(frame, options.spark))
     ours = frames.of_user(frame, options, session)
-    sides = {"": replace(ours, frame=frames.in_split(ours.frame, options.split))}
+    sides = {CANDIDATE: replace(ours, frame=frames.in_split(ours.frame, options.split))}
     if options.baseline is not None:
         alike = options.model_copy(update={"label_kind": ours.kind.name})
         if not options.classes and not hasattr(options.baseline, "mapInArrow"):
@@ -96,7 +96,8 @@ def _of_predictions(frame: Any, options: EvaluateOptions) -> Findings:
     return Findings("Evaluation of predictions", _tally(sides, options, session, None), options)
 
 
-def _of_model(model: Model, data: Any, options: EvaluateOptions, near: Location | None) -> Findings:
+def _of_model(model: Model, data: Any, options: EvaluateOptions, near: Location | None) -> tuple[Findings, str | None]:
+    """What was found, and the split that was scored, or None if that was every image."""
     kind, dataset = model.card.label_kind, dataset_in(data)
     if dataset and dataset.label_kind != kind:
         raise SparkMLError(
@@ -117,22 +118,22 @@ def _of_model(model: Model, data: Any, options: EvaluateOptions, near: Location 
         _slicer(empty, options)  # a slip in the slices or the gates should not wait for the model to run
         _check_metrics(
             frames.problems_of(
-                empty, {"": Predicted(empty, model.kind, model.card.classes)}, options.top_ks, known or []
+                empty, {CANDIDATE: Predicted(empty, model.kind, model.card.classes)}, options.top_ks, known or []
             ),
             options,
             known is None,
         )
         side, trained_on = _run(model, inference)
-        sides = {"": side}
+        sides = {CANDIDATE: side}
         if baseline:
             sides[BASELINE] = _run(baseline, inference)[0]
         elif is_frame(options.baseline):
             alike = options.model_copy(update={"label_kind": kind})
             sides[BASELINE], known = frames.of_user(options.baseline, alike, inference.session, is_baseline=True), None
         tally = _tally(sides, options, inference.session, known)
-        is_one_split = options.split and (dataset or "split" in empty.columns)
-        title = f"Evaluation of {model.name} on {options.split if is_one_split else 'every image of the source'}"
-        return Findings(title, tally, options, inference.inputs, trained_on)
+        split = options.split if dataset or "split" in empty.columns else None
+        title = f"Evaluation of {model.name} on {split or 'every image of the source'}"
+        return Findings(title, tally, options, inference.inputs, trained_on), split
 
 
 def _run(model: Model, inference: Inference) -> tuple[Predicted, int | None]:
@@ -160,7 +161,7 @@ def _slicer(frame: Any, options: EvaluateOptions) -> Slicer:
 
 
 def _check_metrics(problems: dict[str, Any], options: EvaluateOptions, more_classes: bool = False) -> None:
-    names = problems[""].names
+    names = problems[CANDIDATE].names
     if taken := set(options.metrics) & set(names):
         raise UsageError(f"sparkml has a metric of its own named {some(sorted(taken))}. Rename yours.", ("metrics",))
     unsure = [metric for metric in options.gates if more_classes and metric.endswith("]")]
@@ -170,9 +171,11 @@ def _check_metrics(problems: dict[str, Any], options: EvaluateOptions, more_clas
 def _tally(sides: dict[str, Predicted], options: EvaluateOptions, session: Session, known: list[str] | None) -> Tally:
     from pyspark.sql import functions as F
 
-    frame = sides[""].frame
+    frame = sides[CANDIDATE].frame
     if BASELINE in sides:
-        frame = frames.paired(sides[""], sides[BASELINE], PLACE if PLACE in sides[BASELINE].frame.columns else "id")
+        frame = frames.paired(
+            sides[CANDIDATE], sides[BASELINE], PLACE if PLACE in sides[BASELINE].frame.columns else "id"
+        )
     slicer = _slicer(frame, options)
     problems = frames.problems_of(frame, sides, options.top_ks, known)
     _check_metrics(problems, options)
@@ -203,7 +206,7 @@ def _tally(sides: dict[str, Predicted], options: EvaluateOptions, session: Sessi
 
 
 def _require_comparable(tally: Tally) -> None:
-    problem, confusion = tally.problems[""], tally.confusion
+    problem, confusion = tally.problems[CANDIDATE], tally.confusion
     if confusion is not None and isinstance(problem, Classes) and not problem.scored:
         true, given = (np.flatnonzero(confusion.sum(axis)).tolist() for axis in (1, 0))
         if not set(true) & set(given):
@@ -217,7 +220,7 @@ def _require_comparable(tally: Tally) -> None:
 def _tell(tally: Tally) -> None:
     if tally.skipped:
         log.warning(f"Left out {plural(tally.skipped, 'record')} with no label or no prediction, such as bad images.")
-    problem = tally.problems[""]
+    problem = tally.problems[CANDIDATE]
     unknown = problem.classes[len(problem.scored) :] if isinstance(problem, Classes) and problem.scored else ()
     if unknown:
         log.warning(f"The model does not know these classes, so it is wrong on each of their records: {some(unknown)}.")
@@ -229,10 +232,10 @@ def _tell(tally: Tally) -> None:
                 log.warning(f"{tally.slicings[index].title} has too many slices for AUCs and metrics by class.")
 
 
-def _log_to(run: results.RunPlace, findings: Findings, report: bytes, options: EvaluateOptions) -> None:
-    split = clean_key(options.split or "all")
+def _log_to(run: results.RunPlace, findings: Findings, report: bytes, scored_split: str | None) -> None:
+    split = clean_key(scored_split or "all")
     values = {f"{split}_{row.metric}": row.value for row in findings.overall.itertuples()}
-    tags = {f"sparkml.gates.{split}": "passed" if findings.passed else "failed"} if options.gates else {}
+    tags = {f"sparkml.gates.{split}": "passed" if findings.passed else "failed"} if len(findings.gates) else {}
     results.attach(run, values, {f"evaluation-{split}.html": report}, tags)
 
 

@@ -15,7 +15,7 @@ from sparkml.evaluation import gates, intervals
 from sparkml.evaluation.inference import PLACE
 from sparkml.evaluation.options import EvaluateOptions
 from sparkml.evaluation.slicing import OVERALL
-from sparkml.evaluation.tally import Tally
+from sparkml.evaluation.tally import CANDIDATE, Tally
 from sparkml.evaluation.weak import weak_slices
 from sparkml.labels.class_metrics import Classes
 from sparkml.preprocess.images import BadImage
@@ -59,7 +59,7 @@ class Findings:
         own_metrics = list(options.metrics)
         self.title = title
         self.tally = tally
-        self.problem = tally.problems[""]
+        self.problem = tally.problems[CANDIDATE]
         self.leading = list(
             dict.fromkeys(
                 [

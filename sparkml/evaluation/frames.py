@@ -11,7 +11,7 @@ from sparkml.evaluation.inputs import DefaultSplit
 from sparkml.evaluation.models import Model
 from sparkml.evaluation.options import EvaluateOptions
 from sparkml.evaluation.slicing import column_named
-from sparkml.evaluation.tally import BASELINE
+from sparkml.evaluation.tally import BASELINE, CANDIDATE
 from sparkml.labels import CLASS, MULTILABEL, NUMBER, Classifying, LabelKind, label_kind
 from sparkml.labels.problem import Problem
 from sparkml.logs import log
@@ -223,7 +223,7 @@ def problems_of(
     """`known` are all the classes that the labels can have, where that needs no look at them."""
     from pyspark.sql import functions as F
 
-    kind = sides[""].kind
+    kind = sides[CANDIDATE].kind
     if not isinstance(kind, Classifying):
         return {prefix: kind.problem((), (), top_k) for prefix in sides}
     if known is None:
@@ -233,6 +233,6 @@ def problems_of(
         if len(rows) > _MOST_CLASSES:
             raise SparkMLError(f'There are more than {_MOST_CLASSES:,} classes. For numbers, pass label_kind="number".')
         known = [row[0] for row in rows if row[0] is not None]
-    others = {*known, *(name for side in sides.values() for name in side.scored)} - set(sides[""].scored)
-    classes = [*sides[""].scored, *in_label_order(others)]
+    others = {*known, *(name for side in sides.values() for name in side.scored)} - set(sides[CANDIDATE].scored)
+    classes = [*sides[CANDIDATE].scored, *in_label_order(others)]
     return {prefix: kind.problem(classes, side.scored, top_k) for prefix, side in sides.items()}

@@ -68,8 +68,8 @@ class InferenceOptions(Options):
     """The GPUs for each copy, as in `tune`."""
 
     tracking_uri: str | None = None
-    """The MLflow store, for a model that is given by its URI and for logging. By default it is the search's own, or the
-    one that is set in MLflow. `"none"` logs nothing."""
+    """The MLflow store, for a model that is given by its URI and for any logging. By default it is the search's own, or
+    the one that is set in MLflow. `"none"` logs nothing."""
 
     spark: Unchecked[SparkSession | None] = None
     """The Spark session. By default it is the active one, or else a new one."""

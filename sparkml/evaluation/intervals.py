@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import stdtrit
 
-from sparkml.evaluation.tally import BASELINE, GROUPS, LOSS, Sums, is_grouped
+from sparkml.evaluation.tally import BASELINE, CANDIDATE, GROUPS, LOSS, Sums, is_grouped
 from sparkml.labels import curves
 from sparkml.labels.class_metrics import Classes
 from sparkml.labels.problem import Blocks, Problem, Value, ratio
@@ -137,7 +137,7 @@ def _dense(sums: Sums, start: int, end: int) -> Blocks:
 
 def tables(problems: dict[str, Problem], sums: Sums) -> Iterator[pd.DataFrame]:
     """A row for each slice and metric."""
-    names, by_class = np.array(list(sums.names), object), sums.is_detailed(problems[""])
+    names, by_class = np.array(list(sums.names), object), sums.is_detailed(problems[CANDIDATE])
     cells = sum(values.shape[1] * (GROUPS if is_grouped(name) else 1) for name, values in sums.blocks.items())
     step = max(1, _CELLS_AT_ONCE // max(1, cells))
     for start in range(0, len(names), step):

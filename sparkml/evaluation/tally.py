@@ -25,6 +25,7 @@ from sparkml.shipping.bundle import CodeBundle
 
 GROUP = "sparkml:group"
 GROUPS = 32  # each slice's records fall at random into this many, for the jackknife
+CANDIDATE = ""  # the model that is being judged, whose columns and blocks have no prefix
 BASELINE = "baseline:"  # starts the names of the other model's columns and blocks
 LOSS = "loss"  # the block of the count, the sum and the sum of squares of `Scored.loss`
 MISTAKES = 24
@@ -68,7 +69,7 @@ def _gatherer(targets: np.ndarray, sources: np.ndarray, shape: tuple[int, int]) 
 class Tally:
     """The sums from which all metrics follow. Each task makes one, and the driver merges them."""
 
-    problems: dict[str, Problem]  # the model's under "", and perhaps the baseline's under BASELINE
+    problems: dict[str, Problem]  # the model's under CANDIDATE, and perhaps the baseline's under BASELINE
     slicings: list[Slicing]
     custom: CodeBundle | None
     sums: dict[int, Sums | None] = field(default_factory=dict)  # None for an unasked slicing with too many slices
@@ -80,7 +81,7 @@ class Tally:
     def of_partition(self, batches: Iterator[pa.RecordBatch]) -> bytes:
         """In a task: adds up a partition's records, and returns the bytes that `merge` takes."""
         tally = Tally(self.problems, self.slicings, None)
-        rows, waiting = _CELLS_AT_ONCE // max(10, len(self.problems[""].classes)), []
+        rows, waiting = _CELLS_AT_ONCE // max(10, len(self.problems[CANDIDATE].classes)), []
         opened: Any = self.custom.opened() if self.custom else nullcontext({})
         with opened as functions:
             for batch in batches:
@@ -134,7 +135,7 @@ class Tally:
 
     def _wanted(self, index: int, sums: Sums, blocks: Blocks) -> Iterator[tuple[str, Any]]:
         for block, values in blocks.items():
-            if block.endswith(curves.BLOCK) and not sums.is_detailed(self.problems[""]):
+            if block.endswith(curves.BLOCK) and not sums.is_detailed(self.problems[CANDIDATE]):
                 sums.blocks.pop(block, None)
             elif self.slicings[index].is_asked or block == LOSS:
                 yield block, values

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from sparkml.evaluation.intervals import TINY
-from sparkml.evaluation.tally import LOSS, Tally
+from sparkml.evaluation.tally import CANDIDATE, LOSS, Tally
 
 _FALSE_ALARMS = 0.05  # the chance of flagging any slice at all, where none is really worse
 
@@ -19,7 +19,7 @@ def weak_slices(tally: Tally) -> pd.DataFrame:
     names = [name for sums in parts for name in sums.names]
     count, loss, squares = np.concatenate([sums.blocks[LOSS].toarray() for sums in parts]).T
     rest, rest_loss = count[0] - count, loss[0] - loss
-    problem = tally.problems[""]
+    problem = tally.problems[CANDIDATE]
     metric = problem.headline
     with np.errstate(all="ignore"):
         mean, rest_mean = loss / count, rest_loss / rest

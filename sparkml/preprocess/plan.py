@@ -129,11 +129,16 @@ def _choose_splits(
             if not (chosen == names.index(name)).any():
                 log.warning(f"There are too few images or groups to give the {name} split any.")
 
-    pairs = np.unique(groups * len(names) + chosen) // len(names)
-    if leaks := int((np.bincount(pairs) > 1).sum()):
+    if leaks := _groups_in_several_splits(groups, chosen, len(names)):
         what = "group" if GROUP in items.column_names else "image"
         log.warning(f"The source's own splits share {plural(leaks, what)}, which flatters any score on them.")
     return names, chosen
+
+
+def _groups_in_several_splits(groups: np.ndarray, chosen: np.ndarray, splits_count: int) -> int:
+    pairs = np.unique(groups * splits_count + chosen)  # one number for each group and split that occur together
+    splits_of_group = np.bincount(pairs // splits_count)
+    return int((splits_of_group > 1).sum())
 
 
 def _geometry(sample: pa.Table, options: DatasetOptions, reader: Reader, transform: Any) -> Geometry:

@@ -83,9 +83,9 @@ def prepare(options: PrepareOptions) -> Dataset:
     Example:
         >>> data = sparkml.prepare("photos", "data/flowers", size=96)
     """
-    model = None if options.like is None else inside(as_dataset(options.like)).manifest
-    if model:
-        options = _like(model, options)
+    like = None if options.like is None else inside(as_dataset(options.like)).manifest
+    if like:
+        options = _like(like, options)
     bundle = pack(options.transform, "transform") if options.transform else None
     source, folder = options.source, locate(options.output)
     with stopping_plainly(folder, WAY_ON):
@@ -96,7 +96,7 @@ def prepare(options: PrepareOptions) -> Dataset:
         try:
             with lease.Lease(folder):
                 try:
-                    return Dataset(folder, _prepare(source, options, bundle, model, workspace))
+                    return Dataset(folder, _prepare(source, options, bundle, like, workspace))
                 finally:
                     with suppress(OSError):
                         workspace.clear(keep_shards=True)
@@ -106,15 +106,15 @@ def prepare(options: PrepareOptions) -> Dataset:
                 folder.delete_if_empty()
 
 
-def _like(model: Manifest, options: PrepareOptions) -> PrepareOptions:
-    height, width, channels = model.shape
-    taken = {"size": (height, width), "channels": channels, "resize": model.resize}
+def _like(like: Manifest, options: PrepareOptions) -> PrepareOptions:
+    height, width, channels = like.shape
+    taken = {"size": (height, width), "channels": channels, "resize": like.resize}
     for name in taken.keys() & options.model_fields_set:
         if getattr(options, name) != taken[name]:
             raise UsageError(
                 f"{name} is {getattr(options, name)}, but `like` has {taken[name]}. Leave one out.", (name,)
             )
-    defaults = {"encoding": model.encoding, "label_kind": model.label_kind}
+    defaults = {"encoding": like.encoding, "label_kind": like.label_kind}
     return options.model_copy(update=taken | {key: defaults[key] for key in defaults.keys() - options.model_fields_set})
 
 
@@ -153,15 +153,17 @@ def _prepare(
     where = str(locate(given)) if isinstance(given, str | os.PathLike) else "the source"
     _check_rejects(rejected, total, ignored, options, where)
     # A table's files may lie outside what the stamp covers.
-    is_covered = listing.root is None or options.images or listing.root == locate(given if source.stamp else output)
-    request: dict[str, Any] = {"options": asked, "stamp": source.stamp if is_covered else None}
+    stamp_covers_all_images = (
+        listing.root is None or options.images or listing.root == locate(given if source.stamp else output)
+    )
+    request: dict[str, Any] = {"options": asked, "stamp": source.stamp if stamp_covers_all_images else None}
     if transform:
         request["transform_values"] = transform.values
     reader = Reader(listing.root, workspace.temporary)
     classes = like.classes if like and like.label_kind == label_kind else None
     # The sample decides what was left unset, so it has to be seen through the transform.
-    is_named = isinstance(options.transform, Reference) and not (options.size and options.channels)
-    with transform.opened() if transform and is_named else nullcontext(options.transform) as function:
+    must_load_transform = isinstance(options.transform, Reference) and not (options.size and options.channels)
+    with transform.opened() if transform and must_load_transform else nullcontext(options.transform) as function:
         plan = make_plan(listing, options, reader, function, classes)
     del listing, source  # the plan has its own copy of the items
     workspace.trees.clear()

@@ -44,15 +44,16 @@ def assign(
     members = np.bincount(groups)[groups]
     rows = np.flatnonzero((members > 1) & (fixed == FREE))
     rows = rows[np.lexsort((hashes[rows], groups[rows]))]
-    crowds = np.split(rows, np.flatnonzero(np.diff(groups[rows])) + 1) if len(rows) else []
-    crowds.sort(key=lambda crowd: (-len(crowd), hashes[crowd[0]]))
+    large_groups = np.split(rows, np.flatnonzero(np.diff(groups[rows])) + 1) if len(rows) else []
+    large_groups.sort(key=lambda group_rows: (-len(group_rows), hashes[group_rows[0]]))
     ideal = np.outer(sizes, shares)
-    for crowd in crowds:
-        # To the split that would be least full, for this group's classes, halfway through taking it.
-        kinds, counts = np.unique(strata[crowd], return_counts=True)
-        split = (counts[:, None] * (filled[kinds] + counts[:, None] / 2) / ideal[kinds]).sum(axis=0).argmin()
-        chosen[crowd] = split
-        filled[kinds, split] += counts
+    for group_rows in large_groups:
+        # It goes to the split that is furthest below its quota of the group's classes. Half of the group counts as
+        # being there already, so that a large group does not overfill a small split.
+        its_strata, counts = np.unique(strata[group_rows], return_counts=True)
+        split = (counts[:, None] * (filled[its_strata] + counts[:, None] / 2) / ideal[its_strata]).sum(axis=0).argmin()
+        chosen[group_rows] = split
+        filled[its_strata, split] += counts
 
     rows = np.flatnonzero(chosen == FREE)
     rows = rows[np.lexsort((hashes[rows], strata[rows]))]
@@ -60,7 +61,7 @@ def assign(
         room = np.maximum(quotas[strata[alike[0]]] - filled[strata[alike[0]]], 0)
         chosen[alike] = np.repeat(np.arange(len(shares)), _apportion(room * len(alike) / room.sum(), len(alike)))
 
-    _leave_none_empty(chosen, len(shares), crowds)
+    _leave_none_empty(chosen, len(shares), large_groups)
     return chosen
 
 
@@ -89,11 +90,11 @@ def _quotas(sizes: np.ndarray, shares: np.ndarray) -> np.ndarray:
     return quotas
 
 
-def _leave_none_empty(chosen: np.ndarray, splits: int, crowds: list[np.ndarray]) -> None:
+def _leave_none_empty(chosen: np.ndarray, splits: int, large_groups: list[np.ndarray]) -> None:
     """With a few large groups, such as three cameras, each split still gets one."""
     for split in range(splits):
-        if crowds and not (chosen == split).any():
-            homes = np.array([chosen[crowd[0]] for crowd in crowds])
+        if large_groups and not (chosen == split).any():
+            homes = np.array([chosen[group_rows[0]] for group_rows in large_groups])
             spare = np.flatnonzero(np.bincount(homes)[homes] > 1)
             if len(spare):
-                chosen[crowds[spare[-1]]] = split
+                chosen[large_groups[spare[-1]]] = split

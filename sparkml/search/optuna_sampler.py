@@ -31,7 +31,10 @@ def quietly() -> Iterator[None]:
 
 
 class Axis:
-    """One dimension in Optuna's terms. Its choices have to be scalars, and unequal to Python."""
+    """One dimension in Optuna's terms.
+
+    Optuna needs choices that are scalars and differ under `==`. So lists, or 1 beside True, are given to it as text.
+    """
 
     def __init__(self, dimension: Dimension) -> None:
         values = dimension.values

@@ -9,7 +9,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from sparkml.dataset.tfdata import plain
+from sparkml.dataset.tfdata import without_autograph
 from sparkml.errors import SparkMLError
 from sparkml.handles import inside
 from sparkml.training.fit_settings import FitSettings
@@ -64,7 +64,11 @@ def _augmenter(fit: FitSettings, shape: tuple[int, int, int], seed: int) -> Any:
             x = layer(x, training=True)
         return tf.saturate_cast(tf.round(tf.reduce_mean(x, -1, keepdims=True) if is_grey else x), tf.uint8)
 
-    return tf.function(plain(augment), input_signature=[tf.TensorSpec((None, *shape), tf.uint8)]) if layers else None
+    return (
+        tf.function(without_autograph(augment), input_signature=[tf.TensorSpec((None, *shape), tf.uint8)])
+        if layers
+        else None
+    )
 
 
 class Feed:
@@ -107,7 +111,7 @@ class Feed:
             weights = [tf.gather(self._weights, labels[0])] if self._weights else []
             return (images, *labels, *weights) if labels else images
 
-        return batches.map(plain(prepared)).prefetch(2)
+        return batches.map(without_autograph(prepared)).prefetch(2)
 
     def validation(self) -> Any:
         """A replica whose records run out first gets empty batches."""

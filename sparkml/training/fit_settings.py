@@ -104,7 +104,9 @@ class FitSettings:
     def rate_factor(self, epoch: int, epochs: int) -> float:
         """What the learning rate is multiplied by in an epoch, counted from 1."""
         if self.schedule == "step":
-            return 0.1 ** sum(epoch > epochs * share for share in (0.5, 0.75) if epoch > 1)
+            if epoch == 1 or epoch <= epochs * 0.5:
+                return 1
+            return 0.1 if epoch <= epochs * 0.75 else 0.1**2
         warm = max(1, epochs // 10) if self.schedule == "warmup_cosine" else 0
         if epoch <= warm:
             return epoch / (warm + 1)
@@ -119,7 +121,9 @@ class FitSettings:
         if self.class_weight == "balanced":
             counts = inside(data).manifest.class_counts["train"]
             return [sum(counts) / (sum(map(bool, counts)) * count) if count else 0.0 for count in counts]
-        for name in self.class_weight.keys() - set(data.classes):
+        unknown = sorted(self.class_weight.keys() - set(data.classes))
+        if unknown:
+            name = unknown[0]
             raise SparkMLError(
                 f"fit_class_weight names {name!r}, which is no class. {did_you_mean(name, data.classes)}"
             )

@@ -260,7 +260,8 @@ class Driver:
         if (decision.stop or has_reached_target) and epoch < self._options.epochs and not trial.told_to_stop:
             self._record(TrialStopping(trial.number))
         stop = trial.told_to_stop or trial in self._adopting
-        if report.waits or (stop and decision != GO_ON):
+        is_new_stop = stop and decision != GO_ON
+        if report.waits or is_new_stop:
             self._tell(group, group.chief, Verdict(epoch, stop))
 
     def _plan_adoption(self, trial: TrialState, donor: TrialState, epoch: int) -> None:
@@ -375,7 +376,7 @@ class Driver:
             raise SparkMLError(reason)
 
     def _lack_of_score(self, trial: TrialState, outcome: Finished) -> Failed | None:
-        """The failure that it is for a trial to finish without a score, if it has none and that is one."""
+        """A failure, if the trial should have given a score and has not."""
         if trial.cost is not None or trial.goal.is_given(outcome.returned):
             return None
         if trial not in self._halted:

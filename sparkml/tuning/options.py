@@ -83,7 +83,8 @@ class TuneOptions(RunOptions):
     """A score that is good enough. The search ends as soon as a trial reaches it."""
 
     confirm: Annotated[int, Field(ge=0)] = 0
-    """How many of the best trials to run again with new seeds at the end, to tell a real lead from luck."""
+    """How many of the best trials to run again with new seeds at the end, to tell a real lead from luck. It is 0, or at
+    least 2."""
 
     confirm_seeds: Annotated[int, Field(ge=2)] = 3
     """How many times each of those is run again."""

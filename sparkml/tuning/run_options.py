@@ -41,7 +41,7 @@ class RunOptions(Options):
     """The most epochs that a trial trains for."""
 
     seed: Annotated[int, Field(ge=0)] = 0
-    """Decides the sampler's draws, and the seed of each trial."""
+    """Decides the seed of each trial. In a search, it also decides the draws of sparkml's own samplers."""
 
     gpus: Gpus | None = None
     """The GPUs for each worker: a whole number, or a share of one card from 0.01 to 0.5. By default a worker gets one

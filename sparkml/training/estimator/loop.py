@@ -16,7 +16,7 @@ import tensorflow as tf
 from sparkml import resources
 from sparkml.compat import autotuner
 from sparkml.compat.estimator import train_as_worker
-from sparkml.dataset.tfdata import plain
+from sparkml.dataset.tfdata import without_autograph
 from sparkml.errors import SparkMLError
 from sparkml.handles import inside
 from sparkml.slots.messages import Metrics
@@ -183,7 +183,7 @@ class EstimatorLoop:
                 return {"image": images, **more}, labels
 
             batches = self._feed.training() if mode == "train" else self._feed.whole_validation()
-            return autotuner.untuned(batches.map(plain(named)))
+            return autotuner.untuned(batches.map(without_autograph(named)))
         offered = {"mode": mode, "params": dict(self._params), "config": config, "data": self._trial.data}
         result = call_input_fn(self._input_fn, **offered)
         is_open_ended = isinstance(result, tf.data.Dataset) and not self._steps[mode]

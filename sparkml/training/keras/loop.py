@@ -13,7 +13,7 @@ import tensorflow as tf
 
 from sparkml.compat.keras import has_rate_schedule
 from sparkml.compat.timing import map_on_same_thread
-from sparkml.dataset.tfdata import plain
+from sparkml.dataset.tfdata import without_autograph
 from sparkml.errors import SparkMLError
 from sparkml.handles import inside
 from sparkml.slots.messages import Metrics
@@ -49,10 +49,12 @@ class _Pace(keras.callbacks.Callback):
             self._totals.assign_add([tf.timestamp() - asked, size], read_value=False)
             return batch
 
-        clock = map_on_same_thread(tf.data.Dataset.from_tensors(0).repeat(), plain(lambda _: tf.timestamp()))
+        clock = map_on_same_thread(
+            tf.data.Dataset.from_tensors(0).repeat(), without_autograph(lambda _: tf.timestamp())
+        )
         options = tf.data.Options()
         options.experimental_optimization.inject_prefetch = False  # or the clock would be read ahead of need
-        return map_on_same_thread(tf.data.Dataset.zip((clock, batches)), plain(note)).with_options(options)
+        return map_on_same_thread(tf.data.Dataset.zip((clock, batches)), without_autograph(note)).with_options(options)
 
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
         self._totals.assign([0, 0])
@@ -176,7 +178,7 @@ class KerasLoop:
 
     @cached_property
     def _predict(self) -> Any:
-        return tf.function(plain(self.model.predict_step), reduce_retracing=True)
+        return tf.function(without_autograph(self.model.predict_step), reduce_retracing=True)
 
     def _f1(self, known: Any) -> dict[str, float]:
         if not f1.is_wanted(self._runtime.goal, known):

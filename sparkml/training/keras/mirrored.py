@@ -9,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from sparkml.compat import keras as keras_internals
-from sparkml.dataset.tfdata import plain
+from sparkml.dataset.tfdata import without_autograph
 from sparkml.training.feed import Feed
 from sparkml.training.metrics import print_epoch, scalars
 
@@ -45,9 +45,9 @@ class Mirrored:
         def take(batches: Any) -> None:
             # Not a distributed iterator: after each epoch, deleting one waits up to 5 s for its thread.
             each = self._strategy.experimental_distribute_values_from_function(lambda _: next(batches))
-            self._strategy.run(plain(step), (each,))
+            self._strategy.run(without_autograph(step), (each,))
 
-        return tf.function(plain(take))
+        return tf.function(without_autograph(take))
 
     def _results(self, prefix: str = "") -> dict[str, float]:
         """Reading a metric sums its state over all replicas."""
