@@ -9,6 +9,9 @@ from .errors import SparkMLError as SparkMLError
 from .evaluation.evaluate import evaluate as evaluate
 from .evaluation.predict import predict as predict
 from .evaluation.result import Evaluation as Evaluation
+from .evaluation.udf import predict_udf as predict_udf
+from .exporting.export import export as export
+from .exporting.result import Export as Export
 from .preprocess.prepare import prepare as prepare
 from .profiling.function import profile_function as profile_function
 from .profiling.profile import profile as profile

@@ -11,7 +11,7 @@ from msgspec import Struct, field
 from sparkml.errors import SparkMLError, check_format_version
 from sparkml.storage import Local, Location
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 CARD = "sparkml-model.json"
 Framework = Literal["keras", "estimator"]
 
@@ -23,6 +23,20 @@ class TrainingData(Struct, frozen=True):
     fingerprint: str
 
 
+class BackbonePin(Struct, frozen=True):
+    """Exactly which pretrained backbone a search or a model uses.
+
+    Attributes:
+        name: What the param `backbone` said.
+        digest: A digest of its files, which also names their folder.
+        revision: The commit, for one from the Hugging Face Hub.
+    """
+
+    name: str
+    digest: str
+    revision: str | None = None
+
+
 class Card(Struct, frozen=True, kw_only=True):
     """The fields from `classes` on are those of the model's dataset. A model that had none keeps their defaults.
 
@@ -32,9 +46,10 @@ class Card(Struct, frozen=True, kw_only=True):
         transform: A digest of the dataset's transform, if it has one.
         takes_images: Whether the model was fed the dataset's own uint8 images, and nothing else.
         dataset: The first release did not write this.
+        backbone: If it has one, the framework's files hold only the head, which takes that backbone's features.
     """
 
-    format_version: int = FORMAT_VERSION
+    format_version: int = 1
     kind: Framework
     libraries: dict[str, str]
     classes: list[str] = field(default_factory=list)
@@ -45,6 +60,7 @@ class Card(Struct, frozen=True, kw_only=True):
     transform: str | None = None
     takes_images: bool = False
     dataset: TrainingData | None = None
+    backbone: BackbonePin | None = None
 
     @property
     def is_servable(self) -> bool:
@@ -53,7 +69,10 @@ class Card(Struct, frozen=True, kw_only=True):
 
     def write(self, folder: Path) -> None:
         """Puts the card into a model's local folder."""
-        Local(str(folder / CARD)).write_json(msgspec.to_builtins(self), indent=1)
+        stored = msgspec.to_builtins(self)
+        if self.backbone:  # a sparkml that knows only version 1 would take the head for the whole model
+            stored["format_version"] = 2
+        Local(str(folder / CARD)).write_json(stored, indent=1)
 
     @classmethod
     def read(cls, folder: Location) -> Card:

@@ -45,6 +45,9 @@ class Predictor:
     Args:
         folder: The model's local folder.
         batch_size: By default, it depends on the size of the images.
+
+    Attributes:
+        model: The Keras model, or the loaded SavedModel.
     """
 
     def __init__(self, folder: Path, batch_size: int | None = None) -> None:
@@ -53,14 +56,12 @@ class Predictor:
         self._geometry = Geometry(*card.shape, card.resize)
         self._kind = label_kind(card.label_kind)
         self.batch_size = batch_size or max(16, min(256, _BATCH_BYTES // math.prod(card.shape)))
-        self._stack = (
-            ExitStack()
-        )  # never closed, since the transform needs the user's modules for as long as it is used
+        self._stack = ExitStack()  # never closed, since the transform needs the user's modules whenever it is used
         self._transform = None
         if card.transform:
             bundle = CodeBundle.restored((folder / TRANSFORM).read_bytes(), "The model's transform")
             self._transform = self._stack.enter_context(bundle.opened())
-        model = saved.load(folder)
+        self.model = model = saved.load(folder)
         self._call = getattr(model, "predict_on_batch", None) or model.predict
         self._scale_of = cache(partial(scale_of_model, model, card.shape))
 

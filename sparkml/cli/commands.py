@@ -153,6 +153,14 @@ def predict(
     _run_config(config, _with_flags(overrides, "predict", overwrite=overwrite), "predict", as_json)
 
 
+@app.command(epilog="Example: sparkml export conf/flowers.yaml export.output=phone export.format=litert")
+def export(
+    config: ConfigPath, overrides: Overrides = None, overwrite: Overwrite = False, as_json: AsJson = False
+) -> None:
+    """Write a model as a SavedModel, for LiteRT or as ONNX, and check that."""
+    _run_config(config, _with_flags(overrides, "export", overwrite=overwrite), "export", as_json)
+
+
 @app.command(epilog="Example: sparkml profile conf/flowers.yaml profile.output=runs/profile")
 def profile(config: ConfigPath, overrides: Overrides = None, as_json: AsJson = False) -> None:
     """Say why a trial is slow. One that is too much slower than its baseline exits with 3."""
@@ -233,11 +241,15 @@ def doctor(
 def init(
     folder: Annotated[str, Argument(help="Your images: a folder of class folders, or any other source.")],
     estimator: Annotated[bool, Option("--estimator", help="Write an Estimator's model_fn, not a Keras model.")] = False,
+    scratch: Annotated[bool, Option("--scratch", help="Train from scratch, with no pretrained backbone.")] = False,
+    backbone: Annotated[
+        str | None, Option(help="A folder, or an hf:// name. Default for photos: DINOv2-small.")
+    ] = None,
 ) -> None:
-    """Write a config and a model file for your images, in this folder."""
+    """Write a config for your images, in this folder."""
     from sparkml.config.starter import write_starter
 
-    print(write_starter(folder, estimator))
+    print(write_starter(folder, estimator=estimator, scratch=scratch, backbone=backbone))
 
 
 @app.command(epilog="Example: sparkml schema > sparkml.schema.json")

@@ -22,6 +22,7 @@ from sparkml.doctor import Finding
 from sparkml.errors import SparkMLError, some
 from sparkml.evaluation import gates
 from sparkml.evaluation.result import Evaluation
+from sparkml.exporting.result import Export
 from sparkml.handles import inside
 from sparkml.logs import plural
 from sparkml.profiling.result import Profile
@@ -74,7 +75,7 @@ def show(result: Any, as_json: bool, *, with_log: bool = False) -> None:
         SearchResult: _search,
         TrialResult: partial(_trial, with_log=with_log),
     }
-    printers |= {Evaluation: _evaluation, Profile: _profile, Written: _written}
+    printers |= {Evaluation: _evaluation, Export: _export, Profile: _profile, Written: _written}
     for each in result.values() if isinstance(result, dict) else [result]:
         printers[type(each)](each, console)
 
@@ -146,6 +147,8 @@ def _plain(result: Any) -> Any:
     if isinstance(result, Evaluation):
         tables = {key: _records(getattr(result, key)) for key in ("gates", "worst", "metrics")}
         return {key: getattr(result, key) for key in ("passed", "skipped", "trained_on", "model_uri")} | tables
+    if isinstance(result, Export):
+        return {key: value for key, value in vars(result).items() if not key.startswith("_")}
     if isinstance(result, Profile):
         tables = {key: _records(getattr(result, key)) for key in ("advice", "layers", "ops", "evaluation_ops", "input")}
         return {key: getattr(result, key) for key in ("verdict", "passed", "findings", "summary")} | tables
@@ -273,6 +276,19 @@ def _evaluation(evaluation: Evaluation, console: Console) -> None:
     lines += [f"A gate failed: {line}." for line in failures[:_LEADERS]]
     if len(evaluation.gates) and not failures:
         lines.append("All gates held.")
+    console.print("\n".join(lines), soft_wrap=True)
+
+
+def _export(export: Export, console: Console) -> None:
+    quantize = inside(export).recipe.quantize
+    lines = [
+        f"\nExport {_near(export.path)}",
+        f"  format      {export.format}" + (f", {quantize}" if quantize else ""),
+        f"  agreement   {export.agreement:.1%} of {plural(export.images, 'image')} get the original's answer",
+        f"  difference  {export.largest_difference:.2g} at most",
+        f"  size        {export.size / 1e6:,.2f} MB",
+        f"  latency     {export.latency_ms:,.2f} ms for one image, on this machine's CPU",
+    ]
     console.print("\n".join(lines), soft_wrap=True)
 
 

@@ -31,6 +31,7 @@ _FEEDS: dict[str, dict[str, tuple[str, ...]]] = {
     "train": {"data": ("prepare",), "params": ("tune",)},
     "evaluate": {"model": ("train", "tune"), "data": ("prepare",)},
     "predict": {"model": ("train", "tune"), "source": ("prepare",)},
+    "export": {"model": ("train", "tune")},
     "profile": {"data": ("prepare",), "params": ("train", "tune")},
 }
 _CARRIED = ("trainer", "data", "gpus", "tracking_uri", "experiment")  # given once, they hold for later sections too
@@ -140,6 +141,9 @@ class Config:
         token = provenance.config_text.set(self._document.text)
         try:
             for verb in verbs:
+                if verb == "export" and not getattr(results.get("evaluate"), "passed", True):
+                    log.warning("The model has failed a gate, so it is not exported.")
+                    continue
                 fed = {key: self._supply(each, key, results) for key, each in self._suppliers[verb].items()}
                 try:
                     results[verb] = VERBS[verb](**self.sections[verb], **fed)

@@ -30,6 +30,7 @@ _SPECIAL = {
     "trainer": _object(
         dict.fromkeys(("keras", "estimator", "function", "input_fn", "callbacks"), _FUNCTION)
         | {key: {"type": "integer"} for key in ("steps_per_epoch", "eval_steps")}
+        | {"on_backbone": {"type": "boolean"}}
     ),
     "space": {"type": "object", "additionalProperties": {"anyOf": [_DIMENSION, {"not": {"type": "object"}}]}},
     "gates": {"type": "object", "additionalProperties": _object({key: {"type": "number"} for key in gates.KEYS})},

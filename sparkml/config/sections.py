@@ -9,6 +9,7 @@ from sparkml.config.values import CONVERSIONS, require_known
 from sparkml.errors import Mistakes, UsageError
 from sparkml.evaluation.evaluate import evaluate
 from sparkml.evaluation.predict import predict
+from sparkml.exporting.export import export
 from sparkml.options import Option, options_of
 from sparkml.preprocess.prepare import prepare
 from sparkml.profiling.profile import profile
@@ -18,10 +19,10 @@ from sparkml.tuning.tune import tune
 Arguments = dict[str, Any]
 # In the order in which they run.
 VERBS: dict[str, Callable[..., Any]] = {
-    each.__name__: each for each in (prepare, tune, train, evaluate, predict, profile)
+    each.__name__: each for each in (prepare, tune, train, evaluate, predict, export, profile)
 }
 # A config has no caller to take a DataFrame, so there `predict` needs an output too.
-_REQUIRED_PATHS = {"prepare": ("source", "output"), "tune": ("output",), "train": ("output",), "predict": ("output",)}
+_REQUIRED_PATHS = {"prepare": ("source", "output")} | dict.fromkeys(("tune", "train", "predict", "export"), ("output",))
 _SUPPLIED = ("model", "source")  # an earlier section may give these, once it has run
 
 

@@ -1,4 +1,4 @@
-"""`sparkml init`: looks at the user's images, and writes a config and a model that suit them."""
+"""`sparkml init`: looks at the user's images, and writes a config that suits them, and any model file."""
 
 from __future__ import annotations
 
@@ -13,21 +13,24 @@ from pathlib import Path
 import jinja2
 import pyarrow as pa
 
+from sparkml.backbones import fetching
+from sparkml.backbones.choice import RECOMMENDED, BackboneChoice
+from sparkml.config import sizing
 from sparkml.config.schema import schema_text
-from sparkml.errors import SparkMLError, some
-from sparkml.labels import CLASS, MULTILABEL, NUMBER
-from sparkml.logs import plural, quietly
+from sparkml.errors import SparkMLError, UsageError, some
+from sparkml.labels import CLASS, MULTILABEL, NUMBER, LabelKind
+from sparkml.logs import log, plural, quietly
 from sparkml.preprocess.items import Reader
 from sparkml.preprocess.options import DatasetOptions
-from sparkml.preprocess.plan import make_plan
+from sparkml.preprocess.plan import Plan, make_plan
 from sparkml.preprocess.sources import open_source
 from sparkml.preprocess.workspace import Step, Workspace
 from sparkml.storage import locate
 
 _CONFIG, _MODEL, _SCHEMA = "sparkml.yaml", "model.py", "sparkml.schema.json"
-# The kinds of label that the templates have a model for.
-_KERAS_KINDS, _ESTIMATOR_KINDS = (CLASS, MULTILABEL, NUMBER), (CLASS,)
-_LARGEST_SIDE = 96  # a first search should end in minutes, even without a GPU
+_KINDS = (CLASS, MULTILABEL, NUMBER)  # the kinds of label that the templates have a model for
+_LARGEST_FROM_SCRATCH = 96  # pixels a side. A first search should end in minutes, even without a GPU.
+_LARGEST_THUMBNAIL = 32  # images of up to this size, such as digits, are not taken for photos
 
 
 class _InProcess(Workspace):
@@ -40,47 +43,107 @@ class _InProcess(Workspace):
         return [step(each) for each in inputs]
 
 
-def write_starter(source: str, estimator: bool) -> str:
-    """Writes a config and a model file for a source into the working folder. Returns what to tell the user."""
-    if taken := [name for name in (_CONFIG, _MODEL) if os.path.lexists(name)]:
-        raise SparkMLError(
-            f"This folder already has {' and '.join(taken)}. Move that away, or run init in another folder."
-        )
+def _survey(source: str) -> tuple[Plan, LabelKind]:
+    """What `prepare` would make of a source, and the kind of its labels."""
     with tempfile.TemporaryDirectory(prefix="sparkml-init-") as scratch:
         workspace, options = _InProcess(locate(scratch), None), DatasetOptions.check({})
         listing = open_source(source, options, workspace).read()
         if not listing.items["problem"].null_count:
             raise SparkMLError(f"There are no images in {source}. Give a folder of class folders, such as cat/1.jpg.")
         kind = listing.label_kind
-        if kind is None or kind not in (_ESTIMATOR_KINDS if estimator else _KERAS_KINDS):
+        if kind is None or kind not in _KINDS:
             found = f"{kind.name} labels" if kind else "no labels"
             raise SparkMLError(
                 f"{source} has {found}, and init has no such model. Put each class in a folder, or write your own."
             )
         with quietly(warnings_too=True):
-            plan = make_plan(listing, options, Reader(listing.root, workspace.temporary), None, None)
+            return make_plan(listing, options, Reader(listing.root, workspace.temporary), None, None), kind
+
+
+def _require_free(*names: str) -> None:
+    if taken := [name for name in names if os.path.lexists(name)]:
+        raise SparkMLError(
+            f"This folder already has {' and '.join(taken)}. Move that away, or run init in another folder."
+        )
+
+
+def _backbone_for_photos(backbone: str | None) -> str | None:
+    """Fetches the backbone now, so that a lack of network shows at once. None if the default one cannot be had."""
+    choice = BackboneChoice.of({}, backbone or RECOMMENDED)
+    try:
+        if not choice.is_application:
+            log.info(f"Getting the backbone {choice}.")
+            fetching.fetch(choice)
+    except fetching.Unreachable as error:
+        if backbone:
+            raise
+        log.warning(
+            f"{error} To do that, run init again with --backbone and that folder, after deleting {_CONFIG} and "
+            f"{_MODEL}. For now they train from scratch, which is much less accurate on a few thousand photos."
+        )
+        return None
+    return choice.name
+
+
+def _about(seconds: float) -> str:
+    minutes = max(1, round(seconds / 60))
+    return plural(minutes, "minute") if minutes < 100 else plural(round(minutes / 60), "hour")
+
+
+def write_starter(source: str, *, estimator: bool = False, scratch: bool = False, backbone: str | None = None) -> str:
+    """Writes a config for a source into the working folder, and returns what to tell the user.
+
+    Args:
+        source: The images.
+        estimator: Writes an Estimator's `model_fn`, and no Keras model.
+        scratch: Uses no pretrained backbone, even for photos.
+        backbone: The pretrained backbone to use, in place of the recommended one, whatever the images.
+    """
+    if scratch and backbone:
+        raise UsageError("--scratch trains without a backbone. Give either that or --backbone.")
+    _require_free(_CONFIG)
+    plan, kind = _survey(source)
     count, geometry = len(plan.items), plan.geometry
-    sizes = Counter(plan.items["label"].to_pylist()).values() if kind is CLASS else [1]
+    longest, is_photo = max(geometry.height, geometry.width), min(geometry.height, geometry.width) > _LARGEST_THUMBNAIL
+    if backbone or (is_photo and not scratch):
+        backbone = _backbone_for_photos(backbone)
+    files = {_CONFIG: "config"}
+    if estimator or not backbone:
+        files[_MODEL] = "estimator" if estimator else "keras"
+    _require_free(*files)
+
+    batch_size, side, estimate = 32 if count < 5000 else 64, _LARGEST_FROM_SCRATCH, ""
+    if backbone:
+        machine = sizing.Machine.measured()
+        side = machine.side_for(count)
+        if backbone == RECOMMENDED:
+            device = plural(machine.gpus, "GPU") if machine.gpus else plural(machine.cores, "core")
+            seconds = machine.seconds_for_run(count, min(side, longest), batch_size)
+            estimate = (
+                f"It trains heads on {backbone}, and takes roughly {_about(seconds)} on this machine's {device}.\n"
+            )
+    class_sizes = Counter(plan.items["label"].to_pylist()).values() if kind is CLASS else [1]
     seen = plural(count, "image") + (f" in {plural(len(plan.classes), 'class')}" if plan.classes else "")
-    values = {
-        "source": json.dumps(source, ensure_ascii=False),
-        "name": re.sub(r"[^\w-]+", "_", Path(locate(source).name).stem) or "images",
-        "seen": seen,
-        "size": _LARGEST_SIDE
-        if max(geometry.height, geometry.width) > _LARGEST_SIDE
-        else f"{geometry.height}x{geometry.width}",
-        "kind": kind.name,
-        "is_unbalanced": max(sizes) > 3 * min(sizes),
-        "is_photo": geometry.channels == 3 and geometry.height > 32,
-        "batch_size": 32 if count < 5000 else 64,
-        "estimator": estimator,
-    }
     templates = jinja2.Environment(loader=jinja2.PackageLoader("sparkml"), trim_blocks=True, keep_trailing_newline=True)
-    for name, template in ((_CONFIG, "config"), (_MODEL, "estimator" if estimator else "keras")):
-        Path(name).write_text(templates.get_template(f"starter_{template}.txt").render(values), "utf-8")
-    written = f"{_CONFIG} and {_MODEL}"
+    for name, template in files.items():
+        text = templates.get_template(f"starter_{template}.txt").render(
+            source=json.dumps(source, ensure_ascii=False),
+            name=re.sub(r"[^\w-]+", "_", Path(locate(source).name).stem) or "images",
+            seen=seen,
+            size=side if longest > side else f"{geometry.height}x{geometry.width}",
+            kind=kind.name,
+            is_unbalanced=max(class_sizes) > 3 * min(class_sizes),
+            may_be_flipped=is_photo and geometry.channels == 3,
+            batch_size=batch_size,
+            estimator=estimator,
+            backbone=backbone and json.dumps(backbone, ensure_ascii=False),
+            trials=sizing.TRIALS if backbone else 10,
+            epochs=sizing.EPOCHS,
+        )
+        Path(name).write_text(text, "utf-8")
+    written = list(files)
     if not os.path.lexists(_SCHEMA):
         Path(_SCHEMA).write_text(schema_text())
-        written = f"{_CONFIG}, {_MODEL} and {_SCHEMA}"
-    names = f": {some(plan.classes, 8)}" if plan.classes else ""
-    return f"Found {seen}{names}.\nWrote {written}. Next, run: sparkml run {_CONFIG}"
+        written.append(_SCHEMA)
+    classes = f": {some(plan.classes, 8)}" if plan.classes else ""
+    return f"Found {seen}{classes}.\nWrote {', '.join(written)}.\n{estimate}Next, run: sparkml run {_CONFIG}"

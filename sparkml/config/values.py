@@ -18,7 +18,10 @@ _DIMENSIONS = (*_RANGES, "choice", "constant")
 _TRAINERS = ("keras", "estimator", "function")
 _MOST_METRICS = 1000
 _MOST_HINTS = 100  # finding one is slow, and only the first mistakes are shown
-_TRAINER_KEYS = {"keras": ("input_fn", "callbacks"), "estimator": ("input_fn", "steps_per_epoch", "eval_steps")}
+_TRAINER_KEYS = {
+    "keras": ("input_fn", "callbacks"),
+    "estimator": ("input_fn", "steps_per_epoch", "eval_steps", "on_backbone"),
+}
 
 
 def require_known(given: Iterable[str], known: Iterable[str], what: str) -> None:

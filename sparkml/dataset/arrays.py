@@ -38,7 +38,8 @@ def load(folder: Location, manifest: Manifest, shards: list[Shard]) -> tuple[np.
     starts = [0, *accumulate(shard.records for shard in shards)]
     images = np.empty((starts[-1], *manifest.shape), np.uint8)
     labels: list[Any] = [None] * starts[-1]
-    holder = "float_list" if manifest.kind and not manifest.kind.has_classes else "int64_list"
+
+    holder = _label_holder(manifest)
 
     def load_shard(shard: Shard, start: int) -> None:
         for row, record in enumerate(features(folder, shard), start):
@@ -49,6 +50,15 @@ def load(folder: Location, manifest: Manifest, shards: list[Shard]) -> tuple[np.
     with ThreadPoolExecutor(1 if manifest.encoding == "raw" else resources.cores()) as pool:
         list(pool.map(load_shard, shards, starts))
     return images, label_array(labels, manifest)
+
+
+def _label_holder(manifest: Manifest) -> str:
+    return "float_list" if manifest.kind and not manifest.kind.has_classes else "int64_list"
+
+
+def label_of(record: Any, manifest: Manifest) -> list[Any]:
+    """The values of a record's feature `label`."""
+    return getattr(record["label"], _label_holder(manifest)).value[:]
 
 
 def label_array(rows: list[Any], manifest: Manifest) -> np.ndarray | None:

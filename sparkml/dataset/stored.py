@@ -31,3 +31,13 @@ class StoredDataset:
 
         with (self.folder / self.manifest.tables[name]).open() as file:
             return parquet.ParquetFile(file).read()
+
+    def label_spread(self) -> tuple[float, float]:
+        """The mean and the standard deviation of labels that are numbers, in the first training shard."""
+        import numpy as np
+
+        from sparkml.dataset import arrays
+
+        records = arrays.features(self.folder, self.shards("train")[0])
+        labels = np.array([arrays.label_of(record, self.manifest) for record in records])
+        return float(labels.mean()), float(labels.std()) or 1.0

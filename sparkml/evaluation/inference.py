@@ -22,6 +22,7 @@ from sparkml.evaluation.models import Model
 from sparkml.handles import inside
 from sparkml.labels import LabelKind
 from sparkml.logs import log, plural, quietly
+from sparkml.model_folder import copy_whole, fetch_whole
 from sparkml.option_types import Gpus, Unchecked
 from sparkml.options import Options
 from sparkml.preprocess.images import BadImage
@@ -75,9 +76,23 @@ class InferenceOptions(Options):
     """The Spark session. By default it is the active one, or else a new one."""
 
 
+def answer_schema(kind: LabelKind) -> pa.Schema:
+    """The types of the columns ANSWERS, for a model of this kind of label."""
+    return pa.schema(zip(ANSWERS, (kind.named_type, pa.list_(pa.float64()), pa.string()), strict=True))
+
+
+def load_predictor(model: Location, batch_size: int | None) -> Predictor:
+    """Loads a model in a child process that a task has started for it."""
+    with tempfile.TemporaryDirectory(prefix="sparkml-model-") as scratch:
+        try:
+            frameworks.configure(0)
+            return Predictor(fetch_whole(model, Path(scratch)), batch_size)
+        except frameworks.GpuUnseen as error:
+            raise SparkMLError(str(error)) from None
+
+
 def _joined(rows: pa.Table, answers: dict[str, Any], kind: LabelKind, chunk: int) -> pa.Table:
-    kinds = zip(ANSWERS, (kind.named_type, pa.list_(pa.float64()), pa.string()), strict=True)
-    columns = {"id": rows["id"], **{name: pa.array(answers[name], each) for name, each in kinds}}
+    columns = {"id": rows["id"], **{each.name: pa.array(answers[each.name], each.type) for each in answer_schema(kind)}}
     for name in rows.column_names[1:]:
         columns[f"source_{name}" if name in ANSWERS else name] = rows[name].cast(for_spark(rows[name].type))
     return pa.table(columns | {PLACE: pa.array(range(chunk << 32, (chunk << 32) + len(rows)), pa.int64())})
@@ -99,11 +114,7 @@ class _Work:
         return run_in_child(partial(self._in_child, chunks), environment, "Prediction") if chunks else ""
 
     def _in_child(self, chunks: list[int]) -> str:
-        try:
-            frameworks.configure(0)
-            predictor = Predictor(self.model.fetch(Path(tempfile.mkdtemp())), self.batch_size)
-        except frameworks.GpuUnseen as error:
-            raise SparkMLError(str(error)) from None
+        predictor = load_predictor(self.model, self.batch_size)
 
         def load(index: int) -> tuple[pa.Table, list[Any]]:
             table, pictures = self.inputs.read(index, predictor)
@@ -228,7 +239,7 @@ class Inference:
         results = self.scratch / f"results-{folder.name}"
         if not session.is_local:  # the executors may not reach the original
             stored = folder / "model"
-            model.folder.copy_to(stored)
+            copy_whole(model.folder, stored)
         work = _Work(stored, model.kind, self.inputs, results, options.batch_size, with_digests)
         job = session.start(partial(work.in_slot, layout, layout.slots), layout.slots, "sparkml: predict", layout.gpus)
         with counting("Predicting", sum(sizes)) as show:

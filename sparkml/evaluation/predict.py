@@ -77,8 +77,7 @@ def predict(options: PredictOptions) -> DataFrame:
             except BaseException:
                 inference.clear()
                 raise
-        described = {"classes": found.card.classes, "label_kind": found.card.label_kind}
-        return frame.drop(PLACE).withMetadata("probabilities", described)
+        return frame.drop(PLACE).withMetadata("probabilities", found.described)
 
 
 def _write_and_tell(predictions: Predictions, target: Location | None) -> None:

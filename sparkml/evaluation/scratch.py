@@ -13,6 +13,11 @@ from sparkml.storage import Location
 _kept: dict[Location, PlanWatch | None] = {}  # a folder without a watch stays until Python exits
 
 
+def keep_until_exit(folder: Location) -> None:
+    """Keeps working files of this process alone for as long as it runs."""
+    _kept[folder] = None
+
+
 def keep_for(frame: Any, folder: Location) -> None:
     """Keeps `folder` for as long as a DataFrame may be read.
 
@@ -20,7 +25,7 @@ def keep_for(frame: Any, folder: Location) -> None:
         frame: The direct result of a `mapInArrow` that reads the folder.
         folder: Working files of this process alone.
     """
-    _kept[folder] = None
+    keep_until_exit(folder)
     with suppress(Exception):  # Spark Connect has no JVM to ask
         _kept[folder] = PlanWatch(frame)
 

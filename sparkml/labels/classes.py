@@ -19,6 +19,7 @@ from sparkml.labels.outputs import DECISION_NAMES, SCORE_NAMES, Scale, holds_ind
 from sparkml.labels.problem import Problem
 
 _ROUNDING = 0.01  # of a probability in 16 bits
+_NEAR_TIE = 0.9  # an answer that a model finds this share as likely as its own is as good as that
 _SAY_WHICH = 'End it with a softmax or a sigmoid, or have it return {"logits": ...}.'
 
 
@@ -38,6 +39,7 @@ class Classifying(LabelKind):
 
     has_classes = True
     output_names = (*SCORE_NAMES, *DECISION_NAMES)
+    exported_name = "probabilities"
 
     def members(self, stored: pa.Array) -> tuple[np.ndarray, np.ndarray]:
         """Pairs of a class and of the row of an image that has it."""
@@ -87,6 +89,28 @@ class Classifying(LabelKind):
 
         return Classes(classes, scored, top_k, is_multilabel=self.is_list)
 
+    @override
+    def exported(self, output: Any, classes: int, scale: Scale) -> Any:
+        """Probabilities. Those of a model that gives only decisions are 0 or 1."""
+        import tensorflow as tf
+
+        if not output.dtype.is_floating:
+            indices = tf.cast(output, tf.int32)
+            chosen = tf.cast(indices > 0, tf.float32) if self.is_list else tf.one_hot(indices, classes)
+            return tf.reshape(chosen, (-1, classes))
+        is_one_unit_for_two = not self.is_list and classes == 2 and output.shape[1:].num_elements() == 1
+        scores = tf.reshape(tf.cast(output, tf.float32), (-1, 1 if is_one_unit_for_two else classes))
+        if self.is_list or is_one_unit_for_two:
+            each = tf.sigmoid(scores) if scale is Scale.LOGITS else scores
+            return tf.concat([1 - each, each], axis=1) if is_one_unit_for_two else each
+        if scale is Scale.LOGITS:
+            return tf.nn.softmax(scores)
+        total = tf.reduce_sum(scores, axis=1, keepdims=True)
+        if scale is Scale.PROBABILITIES:
+            return scores / total
+        least = tf.reduce_min(scores, axis=1, keepdims=True)
+        return tf.where((tf.abs(total - 1) <= _ROUNDING) & (least >= -_ROUNDING), scores, tf.nn.softmax(scores))
+
 
 class OneClass(Classifying):
     """Each image has exactly one class. A model is given its index."""
@@ -125,6 +149,23 @@ class OneClass(Classifying):
     def count_hits(self, decisions: np.ndarray, labels: np.ndarray, classes: int) -> np.ndarray:
         hits = labels[decisions == labels]
         return np.array([np.bincount(each, minlength=classes) for each in (hits, decisions, labels)], float)
+
+    @override
+    def named_tensor(self, exported: Any, classes: Sequence[str]) -> Any:
+        import tensorflow as tf
+
+        return tf.gather(list(classes), tf.argmax(exported, axis=1))
+
+    @override
+    def agreements(self, original: Answers, exported: Answers) -> np.ndarray:
+        """Where the original all but ties, either class will do."""
+        same = super().agreements(original, exported)
+        if original.probabilities is None or exported.probabilities is None:
+            return same
+        chosen, own = exported.probabilities.argmax(axis=1), original.probabilities.argmax(axis=1)
+        rows = np.arange(len(same))
+        is_near = original.probabilities[rows, chosen] >= _NEAR_TIE * original.probabilities[rows, own]
+        return same | ((chosen != own) & is_near)
 
 
 class Tags(Classifying):
@@ -198,3 +239,21 @@ class Tags(Classifying):
     @override
     def count_hits(self, decisions: np.ndarray, labels: np.ndarray, classes: int) -> np.ndarray:
         return np.array([(decisions * labels).sum(0), decisions.sum(0), labels.sum(0)], float)
+
+    @override
+    def named_tensor(self, exported: Any, classes: Sequence[str]) -> Any:
+        import tensorflow as tf
+
+        names = tf.broadcast_to(list(classes), tf.shape(exported))
+        return tf.ragged.boolean_mask(names, exported >= 0.5).to_tensor("")
+
+    @override
+    def agreements(self, original: Answers, exported: Answers) -> np.ndarray:
+        """A tag on which the original all but ties may be given or not."""
+        same = super().agreements(original, exported)
+        if original.probabilities is None or exported.probabilities is None:
+            return same
+        chances = original.probabilities
+        differs = self.decisions(chances) != self.decisions(exported.probabilities)
+        is_near = np.minimum(chances, 1 - chances) >= _NEAR_TIE * np.maximum(chances, 1 - chances)
+        return same | (differs.any(axis=1) & (is_near | ~differs).all(axis=1))

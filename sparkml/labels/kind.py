@@ -5,7 +5,7 @@ A label takes these forms on its way, and a `LabelKind` has the methods that lea
     cells of a table  ->  named  ->  stored  ->  tensor        a model's outputs  ->  answer (named)  ->  metrics
     "cat;dog"             ["cat", "dog"]  [0, 2]    [1, 0, 1]     [0.9, 0.1, 0.8]       ["cat", "dog"]
 
-A kind knows nothing of sources or of Spark, and loads TensorFlow only in the method that is handed a tensor.
+A kind knows nothing of sources or of Spark, and loads TensorFlow only in the methods that are handed a tensor.
 """
 
 from __future__ import annotations
@@ -47,6 +47,7 @@ class LabelKind(ABC):
         may_be_empty: Whether an image without a label has the empty list. Otherwise it is rejected.
         text_is_a_list: Whether a plain text stands for the list of its characters.
         output_names: The names under which a model with several outputs gives its answer, likeliest first.
+        exported_name: The name of what `exported` gives, among an export's outputs.
     """
 
     name: ClassVar[str]
@@ -55,6 +56,7 @@ class LabelKind(ABC):
     may_be_empty: ClassVar[bool] = False
     text_is_a_list: ClassVar[bool] = False
     output_names: ClassVar[tuple[str, ...]] = DECISION_NAMES
+    exported_name: ClassVar[str] = "prediction"
 
     # From a table's cells to named labels. `what` names the column, for errors.
 
@@ -158,3 +160,17 @@ class LabelKind(ABC):
             scored: The classes that the probabilities are for, in their order.
             top_k: The `top_k` of `evaluate`.
         """
+
+    # The same inside an export, in TensorFlow's own ops.
+
+    def exported(self, output: Any, classes: int, scale: Scale) -> Any:
+        """A model's main output in one form for all models, which `answers` reads without knowing its scale."""
+        raise SparkMLError(f"A model for labels of the kind {self.name!r} cannot be exported. Serve it through MLflow.")
+
+    def named_tensor(self, exported: Any, classes: Sequence[str]) -> Any:
+        """The predictions that `answers` reads from that. Lists of names are padded with empty texts."""
+        return exported
+
+    def agreements(self, original: Answers, exported: Answers) -> np.ndarray:
+        """For each image, whether an export's answer counts as the original's."""
+        return np.array([one == other for one, other in zip(original.predictions, exported.predictions, strict=True)])

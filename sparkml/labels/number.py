@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -18,6 +19,7 @@ from sparkml.labels.problem import Blocks, Problem, Scored, Value, means, ratio
 
 _LARGEST = 3e38  # records hold floats of 32 bits
 _BANDS = 10
+_NEAR = 0.1  # of the standard deviation of a model's answers
 
 
 class Number(LabelKind):
@@ -56,6 +58,17 @@ class Number(LabelKind):
     @override
     def problem(self, classes: Sequence[str], scored: Sequence[str], top_k: Sequence[int]) -> Problem:
         return Numbers()
+
+    @override
+    def exported(self, output: Any, classes: int, scale: Scale) -> Any:
+        import tensorflow as tf
+
+        return tf.reshape(tf.cast(output, tf.float32), [-1])
+
+    @override
+    def agreements(self, original: Answers, exported: Answers) -> np.ndarray:
+        """A number agrees if it is near the original's, as measured by how widely those spread."""
+        return np.isclose(exported.predictions, original.predictions, atol=_NEAR * np.std(original.predictions))
 
 
 class Numbers(Problem):

@@ -30,20 +30,26 @@ def scale_of_name(name: object) -> Scale:
     return Scale.PROBABILITIES if is_probability else Scale.UNKNOWN
 
 
-def main_output(outputs: Any, names: Sequence[str]) -> tuple[Any, np.ndarray]:
-    """The key of the output with the model's answer, and that output.
+def main_key(outputs: Any, names: Sequence[str]) -> Any:
+    """The key of the output with the model's answer.
 
     Args:
-        outputs: An array, whose key is None, or a dict or a list of arrays.
+        outputs: An array, whose key is None, or a dict or a list of arrays. Tensors do as well.
         names: The names that the main one of several outputs may have, likeliest first.
     """
     if not isinstance(outputs, Mapping | list | tuple):
-        return None, np.asarray(outputs)
+        return None
     keys = list(outputs) if isinstance(outputs, Mapping) else list(range(len(outputs)))
-    key: Any = keys[0] if len(keys) == 1 else next((name for name in names if name in keys), None)
+    key = keys[0] if len(keys) == 1 else next((name for name in names if name in keys), None)
     if key is None:
         raise SparkMLError(f"The model has several outputs ({some(keys)}). Name the main one {names[0]!r}.")
-    return key, np.asarray(outputs[key])
+    return key
+
+
+def main_output(outputs: Any, names: Sequence[str]) -> tuple[Any, np.ndarray]:
+    """What `main_key` gives, and that output."""
+    key = main_key(outputs, names)
+    return key, np.asarray(outputs if key is None else outputs[key])
 
 
 def holds_indices(output: np.ndarray) -> bool:

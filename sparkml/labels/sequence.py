@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -51,6 +52,21 @@ class SymbolSequence(LabelKind):
     @override
     def problem(self, classes: Sequence[str], scored: Sequence[str], top_k: Sequence[int]) -> Problem:
         return Sequences()
+
+    @override
+    def exported(self, output: Any, classes: int, scale: Scale) -> Any:
+        """Indices, padded with -1."""
+        import tensorflow as tf
+
+        return (
+            tf.argmax(output, axis=2, output_type=tf.int32) if output.dtype.is_floating else tf.cast(output, tf.int32)
+        )
+
+    @override
+    def named_tensor(self, exported: Any, classes: Sequence[str]) -> Any:
+        import tensorflow as tf
+
+        return tf.gather(["", *classes], tf.maximum(exported, -1) + 1)
 
 
 class Sequences(Problem):

@@ -6,10 +6,12 @@ block's output is averaged down to at most 7x7, so the dense layer stays small w
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from sparkml.models.forms import Params, as_estimator, as_keras, with_space
+from sparkml.models.forms import as_estimator, as_keras, with_space
+from sparkml.models.heads import Params
 from sparkml.search.space import loguniform, uniform
 
 if TYPE_CHECKING:
@@ -31,7 +33,8 @@ def _body(x: Any, layer: Callable[..., Any], params: Params) -> Any:
         x = layer("Conv2D", params["width"] * 2**block, 3, padding="same")(x)
         # The same function as with the activation first, which would cost four times as much in the backward pass.
         x = layer("ReLU")(layer("MaxPooling2D", padding="same")(x))
-    if (pool := tuple(-(-int(side) // _LARGEST_GRID) for side in x.shape[1:3])) != (1, 1):
+    pool = tuple(math.ceil(int(side) / _LARGEST_GRID) for side in x.shape[1:3])
+    if pool != (1, 1):
         x = layer("AveragePooling2D", pool, padding="same")(x)
     return layer("Dense", params["dense"], activation="relu")(layer("Flatten")(x))
 
@@ -43,10 +46,11 @@ def keras_cnn(params: dict[str, Any], data: Dataset) -> Any:
     Args:
         params: Any of `lr` (0.001), `width` (16 filters in the first block), `depth` (2 blocks), `dense` (128 units)
             and `dropout` (0.25). The defaults are in brackets.
-        data: A dataset with one class for each image.
+        data: A dataset whose labels are classes, tags or numbers.
 
     Returns:
-        A compiled Keras model. It takes uint8 images, gives class probabilities, and reports `accuracy`.
+        A compiled Keras model. It takes uint8 images, and gives probabilities or a number. It reports `accuracy` for
+        classes, `binary_accuracy` for tags, and `mae` for numbers.
 
     Raises:
         SparkMLError: If the labels are of another kind.
@@ -64,15 +68,16 @@ def estimator_cnn(features: Any, labels: Any, mode: str, params: dict[str, Any])
 
     Args:
         features: Has the batch of uint8 images under `image`.
-        labels: The index of each image's class.
+        labels: Each image's class, tags or number.
         mode: One of `tf.estimator.ModeKeys`.
-        params: As for `keras_cnn`. `EstimatorTrainer` adds `num_classes`.
+        params: As for `keras_cnn`. `EstimatorTrainer` adds what it needs to know of the labels.
 
     Returns:
-        An `EstimatorSpec`. It predicts `probabilities` and `classes`, and reports `accuracy`.
+        An `EstimatorSpec`. It predicts `probabilities`, or for numbers `predictions`, and reports what the Keras
+        model does.
 
     Raises:
-        SparkMLError: If the dataset does not have one class for each image.
+        SparkMLError: If the labels are of another kind.
 
     Example:
         >>> trainer = sparkml.EstimatorTrainer(sparkml.models.estimator_cnn)

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from sparkml.models.forms import Params, as_estimator, as_keras, with_space
+from sparkml.models.forms import as_estimator, as_keras, with_space
+from sparkml.models.heads import Params
 from sparkml.search.space import integer, loguniform
 
 if TYPE_CHECKING:
@@ -48,10 +49,11 @@ def keras_resnet(params: dict[str, Any], data: Dataset) -> Any:
     Args:
         params: Any of `lr` (0.002), `width` (16 filters in the first stage), `depth` (1 block in each stage),
             `activation` ("relu") and `dropout` (0.1). The defaults are in brackets.
-        data: A dataset with one class for each image.
+        data: A dataset whose labels are classes, tags or numbers.
 
     Returns:
-        A compiled Keras model. It takes uint8 images, gives class probabilities, and reports `accuracy`.
+        A compiled Keras model. It takes uint8 images, and gives probabilities or a number. It reports `accuracy` for
+        classes, `binary_accuracy` for tags, and `mae` for numbers.
 
     Raises:
         SparkMLError: If the labels are of another kind.
@@ -69,15 +71,16 @@ def estimator_resnet(features: Any, labels: Any, mode: str, params: dict[str, An
 
     Args:
         features: Has the batch of uint8 images under `image`.
-        labels: The index of each image's class.
+        labels: Each image's class, tags or number.
         mode: One of `tf.estimator.ModeKeys`.
-        params: As for `keras_resnet`. `EstimatorTrainer` adds `num_classes`.
+        params: As for `keras_resnet`. `EstimatorTrainer` adds what it needs to know of the labels.
 
     Returns:
-        An `EstimatorSpec`. It predicts `probabilities` and `classes`, and reports `accuracy`.
+        An `EstimatorSpec`. It predicts `probabilities`, or for numbers `predictions`, and reports what the Keras
+        model does.
 
     Raises:
-        SparkMLError: If the dataset does not have one class for each image.
+        SparkMLError: If the labels are of another kind.
 
     Example:
         >>> trainer = sparkml.EstimatorTrainer(sparkml.models.estimator_resnet)

@@ -20,10 +20,11 @@ from sparkml.dataset.pixels import to_pillow
 from sparkml.preprocess.formats import PIXELS_MAGIC, image_format
 
 MOST_PIXELS = 250_000_000  # the largest phone cameras make 200 million
+HURRY_FROM = 1.25  # a JPEG that is to shrink by more than this is decoded the fast, less exact way
+ORIENTATION_TAG = 0x0112
 
 _PIXELS_HEAD = struct.Struct(f"<{len(PIXELS_MAGIC)}sIII")
 _PLAIN_PNG, _PNG_END = struct.Struct(">16xIIBB2xBII4s"), b"\0\0\0\0IEND\xaeB`\x82"
-_ORIENTATION_TAG = 0x0112
 _UPRIGHT: dict[int, Callable[[np.ndarray], np.ndarray]] = {
     2: np.fliplr,
     3: lambda pixels: np.rot90(pixels, 2),
@@ -126,7 +127,7 @@ def _decode_plain_jpeg(data: bytes, target: Geometry | None) -> Picture | None:
             return None
         orientation = _orientation(_open(data, "JPEG")) if b"Exif\0\0" in data else 1
         reduction = _reduction(height, width, orientation, target)
-        shrunk, hurry = _shrink(reduction), reduction > 1.25
+        shrunk, hurry = _shrink(reduction), reduction > HURRY_FROM
         pixels = simplejpeg.decode_jpeg(
             data,
             "GRAY" if space == "Gray" else "RGB",
@@ -180,7 +181,7 @@ def _open(data: bytes, kind: str) -> Image.Image:
 def _orientation(image: Image.Image) -> int:
     try:
         with warnings.catch_warnings(action="ignore"):
-            tag = image.getexif().get(_ORIENTATION_TAG)
+            tag = image.getexif().get(ORIENTATION_TAG)
     except Exception:  # viewers show an image whose EXIF is damaged
         return 1
     return int(tag) if tag in _UPRIGHT else 1

@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 import xxhash
 from pyarrow import parquet
 
+from sparkml.backbones import features
 from sparkml.dataset import interop, ownership
 from sparkml.dataset import manifest as manifests
 from sparkml.dataset.manifest import Manifest, Shard
@@ -136,6 +137,7 @@ def settle(manifest: Manifest, workspace: Workspace) -> None:
             (staged / name).move_to(output / name)
     workspace.clear(keep_shards=False)
     ledger.commit(ownership.files_of(manifest))
+    features.delete_outdated(output, manifest)
 
 
 def _class_counts(items: pa.Table, split: str, classes: int) -> list[int]:

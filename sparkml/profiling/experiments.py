@@ -102,7 +102,7 @@ class Experiments:
         }
         self._paces.notes[next(iter(settings))] = "Another batch size also changes what is learnt."
         kind = inside(data).manifest.kind if data else None
-        if data and not trainer.input_fn and kind and not kind.is_list:
+        if data and not trainer.input_fn and kind and not kind.is_list and not trainer.default_backbone:
             settings |= self._encodings(data)
         return settings
 

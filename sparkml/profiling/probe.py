@@ -52,6 +52,11 @@ class Probe:
         """That of the user's trainer."""
         return self.trainer.framework
 
+    @property
+    def default_backbone(self) -> str | None:
+        """That of the user's trainer."""
+        return self.trainer.default_backbone
+
     def __call__(self, trial: Trial) -> float:
         """Makes the one measurement that this trial's params name."""
         name = trial.params.pop(SETTING)

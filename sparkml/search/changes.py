@@ -54,6 +54,9 @@ def changes_between(old: Settings, new: Settings) -> list[Change]:
     # A dataset is known by its content, so it may be moved or copied.
     if (old.data and old.data.fingerprint) != (new.data and new.data.fingerprint):
         changes.append(Change(Subject.DATA, f"the dataset was {_dataset(old.data)}, and is now {_dataset(new.data)}"))
+    for name in old.backbones.keys() & new.backbones.keys():
+        if old.backbones[name].digest != new.backbones[name].digest:
+            changes.append(Change(Subject.TRAINER, f"the files of the backbone {name} have changed"))
     if _code_lines(old) != _code_lines(new):
         changes.append(Change(Subject.TRAINER, "the trainer's code has changed", _diff(old, new)))
 

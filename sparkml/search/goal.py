@@ -7,12 +7,15 @@ lower is always better. Samplers and schedulers see costs, and users see scores.
 from __future__ import annotations
 
 import math
+import sys
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from itertools import accumulate
 from typing import Literal, Protocol, TypeVar
 
 Mode = Literal["min", "max"]
+Standing = tuple[float, float]  # a cost, and what decides between equal costs. Lower is better.
+_WORST = sys.float_info.max  # JSON has no infinity
 
 
 class Ranked(Protocol):
@@ -21,6 +24,10 @@ class Ranked(Protocol):
     @property
     def cost(self) -> float | None:
         """None if it has no score."""
+
+    @property
+    def metrics(self) -> Mapping[str, float]:
+        """Those that came with that cost."""
 
 
 _Ranked = TypeVar("_Ranked", bound=Ranked)
@@ -33,10 +40,12 @@ class Goal:
     Attributes:
         metric: The name under which trials report it.
         mode: Whether its lowest or its highest value is the best.
+        breaks_ties: Whether the lower loss wins among equal scores. Otherwise the earlier one does.
     """
 
     metric: str = ""
     mode: Mode = "min"
+    breaks_ties: bool = True
 
     @property
     def prefers_lower(self) -> bool:
@@ -47,6 +56,15 @@ class Goal:
         """The cost of one epoch's metrics. It is None where the metric is absent, NaN or infinite."""
         score = metrics.get(self.metric, math.nan)
         return self._turned(score) if math.isfinite(score) else None
+
+    def standing(self, metrics: Mapping[str, float]) -> Standing | None:
+        """What one epoch's metrics are ranked by, or None if they have no cost."""
+        cost = self.cost(metrics)
+        return None if cost is None else (cost, self._tie_breaker(metrics))
+
+    def _tie_breaker(self, metrics: Mapping[str, float]) -> float:
+        loss = metrics.get("val_loss", metrics.get("loss", math.nan))
+        return loss if self.breaks_ties and math.isfinite(loss) else _WORST
 
     def score_of(self, cost: float) -> float:
         """The score that has this cost."""
@@ -65,8 +83,8 @@ class Goal:
         return None if math.isfinite(score) else f"{self.metric} is {score}"
 
     def ranked(self, trials: Iterable[_Ranked]) -> list[_Ranked]:
-        """The trials, best first. Equals keep their order, and those without a score come last."""
-        return sorted(trials, key=_cost_or_worst)
+        """The trials, best first. Full equals keep their order, and those without a score come last."""
+        return sorted(trials, key=lambda trial: (_cost_or_worst(trial), self._tie_breaker(trial.metrics)))
 
     def best_so_far(self, trials: Iterable[Ranked]) -> list[float]:
         """For each of these trials, the best score among it and those before it."""

@@ -12,9 +12,11 @@ from typing import Any, Literal
 import msgspec
 from msgspec import Struct, field
 
+from sparkml.card import BackbonePin
 from sparkml.search.goal import Mode
 from sparkml.slots.messages import Cause, Metrics, Place
 
+EDITION = 2
 FinalState = Literal["complete", "stopped", "diverged", "failed", "timed_out"]
 CallOutcome = Literal["finished", "interrupted", "failed"]
 StoredMetrics = dict[str, float | str]  # JSON has no NaN and no infinity, so those are stored as text
@@ -53,6 +55,9 @@ class Settings(Struct, frozen=True, kw_only=True):
         captured: The single numbers and texts that the trainer was given at run time.
         incidental: Digests of those, and of paths and times.
         values: Digests of all else that the trainer captures.
+        backbones: The pretrained backbones that its trials use, by the text of their choice.
+        edition: The rules under which the search began, and goes on. Under edition 1, the first of two equal scores
+            wins, and a model of `keras.applications` is built and stored whole by each trial.
     """
 
     name: str
@@ -81,6 +86,8 @@ class Settings(Struct, frozen=True, kw_only=True):
     values: dict[str, str] = field(default_factory=dict)
     experiment: str | None = None
     tracking_uri: str = "none"
+    backbones: dict[str, BackbonePin] = field(default_factory=dict)
+    edition: int = 1
 
 
 class _Record(Struct, frozen=True, kw_only=True, omit_defaults=True):

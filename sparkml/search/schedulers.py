@@ -10,6 +10,8 @@ from typing import ClassVar, Literal, NamedTuple
 
 from typing_extensions import override
 
+from sparkml.search.noise import Noise
+
 
 class Decision(NamedTuple):
     """A scheduler's answer to a report.
@@ -23,6 +25,7 @@ class Decision(NamedTuple):
     donor: int | None = None
 
 
+_NO_NOISE = Noise()
 GO_ON, STOP = Decision(), Decision(stop=True)
 
 
@@ -34,6 +37,7 @@ class Scheduler:
     Args:
         epochs: The search's `epochs`.
         seed: The search's seed, which any random choice has to follow.
+        noise: How far apart two costs can be by chance.
 
     Attributes:
         first_verdict: The first epoch after which a trial waits to hear from it, or None if none ever has to.
@@ -43,9 +47,10 @@ class Scheduler:
     first_verdict: int | None = None
     changes_params: ClassVar[bool] = False
 
-    def __init__(self, epochs: int, seed: int = 0) -> None:
+    def __init__(self, epochs: int, seed: int = 0, noise: Noise = _NO_NOISE) -> None:
         self._epochs = epochs
         self._seed = seed
+        self._noise = noise
 
     def on_report(self, trial: int, epoch: int, cost: float) -> Decision:
         """Judges a trial by its cost at an epoch. Lower costs are better.
@@ -62,11 +67,11 @@ class Scheduler:
 class _Stopper(Scheduler):
     """Compares each trial's best cost so far with that of all trials that have reached the same epoch."""
 
-    def __init__(self, epochs: int, seed: int = 0) -> None:
-        super().__init__(epochs, seed)
+    def __init__(self, epochs: int, seed: int = 0, noise: Noise = _NO_NOISE) -> None:
+        super().__init__(epochs, seed, noise)
         self._curves: dict[int, list[tuple[int, float]]] = defaultdict(list)  # epoch and best cost so far
         self._peers: dict[int, list[float]] = defaultdict(list)  # by epoch, sorted
-        self._record = math.inf
+        self._lowest_cost = math.inf
 
     def on_report(self, trial: int, epoch: int, cost: float) -> Decision:
         curve = self._curves[trial]
@@ -76,12 +81,12 @@ class _Stopper(Scheduler):
         curve.append((epoch, best))
         peers = self._peers[epoch]
         insort(peers, best)
-        self._record = min(self._record, best)
-        ahead = bisect_left(peers, best)
+        self._lowest_cost = min(self._lowest_cost, best)
+        ahead = bisect_left(peers, best - self._noise.margin(best))
         return STOP if ahead and epoch < self._epochs and self._stops(curve, ahead, len(peers)) else GO_ON
 
     def _stops(self, curve: list[tuple[int, float]], ahead: int, peers: int) -> bool:
-        """Whether a trial stops, given its curve, and that `ahead` of the `peers` at this epoch beat it."""
+        """Whether a trial stops, given its curve, and that `ahead` of the `peers` at this epoch clearly beat it."""
         return False
 
 
@@ -92,8 +97,8 @@ class Asha(_Stopper):
     the best cost yet seen even at twice its recent pace. That pays for a later first rung, which spares slow starters.
     """
 
-    def __init__(self, epochs: int, seed: int = 0) -> None:
-        super().__init__(epochs, seed)
+    def __init__(self, epochs: int, seed: int = 0, noise: Noise = _NO_NOISE) -> None:
+        super().__init__(epochs, seed, noise)
         self.first_verdict = first_rung = max(1, epochs // 16)
         rungs = (first_rung * 3**power for power in range(epochs.bit_length()))
         self._rungs = [rung for rung in rungs if rung * 1.5 <= epochs]  # a later one would save too little
@@ -105,12 +110,13 @@ class Asha(_Stopper):
         if any(before < rung <= epoch for rung in self._rungs) and ahead >= math.ceil(peers / 3):
             return True
         # Over the last half of its epochs, and at least three: two without a new best are common in a noisy curve.
-        halfway = bisect_right(curve, (min(math.ceil(epoch / 2), epoch - 3), math.inf))
-        if epoch < self._pace_shows_from or not halfway:
+        earlier_reports = bisect_right(curve, (min(math.ceil(epoch / 2), epoch - 3), math.inf))
+        if epoch < self._pace_shows_from or not earlier_reports:
             return False
-        then, best_then = curve[halfway - 1]
+        then, best_then = curve[earlier_reports - 1]
         pace = (best_then - best) / (epoch - then)
-        return best - 2 * pace * (self._epochs - epoch) > self._record
+        within_reach = best - 2 * pace * (self._epochs - epoch)
+        return within_reach - self._noise.margin(best) > self._lowest_cost
 
 
 class Median(_Stopper):
@@ -123,15 +129,15 @@ class Median(_Stopper):
 
 
 class PopulationBased(Scheduler):
-    """Four times in a trial's life, if it is worse than most, it goes on from one of the two best at that epoch.
+    """After each fifth of the epochs, a trial that is worse than most goes on from one of the two best there.
 
     Those may have run long before it, so no trial ever waits, and the population can be larger than the cluster.
     """
 
     changes_params = True
 
-    def __init__(self, epochs: int, seed: int = 0) -> None:
-        super().__init__(epochs, seed)
+    def __init__(self, epochs: int, seed: int = 0, noise: Noise = _NO_NOISE) -> None:
+        super().__init__(epochs, seed, noise)
         self.first_verdict = every = max(1, epochs // 5)
         self._milestones: dict[int, dict[int, float]] = {epoch: {} for epoch in range(every, epochs - every + 1, every)}
 

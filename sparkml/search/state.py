@@ -167,7 +167,7 @@ class SearchState:
         if record.call_id:
             self.call_ids.append(record.call_id)
 
-        goal = Goal(settings.metric, settings.mode)
+        goal = Goal(settings.metric, settings.mode, breaks_ties=settings.edition > 1)
         if goal != self.goal:
             self.goal = goal
             borrowed = {trial.adoptions[-1].checkpoint for trial in self.trials if trial.adoptions}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Literal, assert_never, get_args
@@ -198,10 +199,14 @@ class TrialState:
 
     def best_checkpoint_epoch(self) -> int | None:
         """The epoch of its best checkpoint, or without scores of its last one."""
-        costs = self.costs()
         epochs = self._good_checkpoint_epochs() if self.state == "diverged" else list(self.checkpoints)
-        scored = [epoch for epoch in epochs if epoch in costs]
-        return min(scored, key=costs.__getitem__) if scored else max(epochs, default=None)
+        best = self._best_of(epochs)
+        return max(epochs, default=None) if best is None else best
+
+    def _best_of(self, epochs: Iterable[int]) -> int | None:
+        """None if none of them has a score."""
+        standings = {epoch: standing for epoch in epochs if (standing := self.goal.standing(self.history[epoch]))}
+        return min(standings, key=standings.__getitem__, default=None)
 
     @property
     def best_checkpoint(self) -> str | None:
@@ -297,8 +302,8 @@ class TrialState:
         cost = self.goal.cost(self.history[epoch])
         if not is_new or (cost is not None and self.cost is None):
             self._rescore()
-        elif cost is not None and self.cost is not None and cost < self.cost:
-            self.cost, self.best_epoch = cost, epoch
+        elif cost is not None and self.cost is not None and cost <= self.cost:
+            self.cost, self.best_epoch = cost, self._best_of([self.best_epoch or epoch, epoch])
 
     def _end(self, record: TrialEnded) -> None:
         self.state, self.ended = record.state, record.time
@@ -342,7 +347,7 @@ class TrialState:
 
     def _rescore(self) -> None:
         costs = self.costs()
-        self.best_epoch = min(costs, key=costs.__getitem__, default=None)
+        self.best_epoch = self._best_of(costs)
         candidates = [*costs.values(), self.goal.cost(self.returned)]
         self.cost = min((cost for cost in candidates if cost is not None), default=None)
 

@@ -17,6 +17,9 @@ import cloudpickle
 from sparkml.errors import SparkMLError
 from sparkml.slots import processes
 
+# For a child of the driver that loads TensorFlow. It leaves the GPUs to the trials.
+ON_CPU = {"CUDA_VISIBLE_DEVICES": "", "TF_CPP_MIN_LOG_LEVEL": "3", "TF_USE_LEGACY_KERAS": "0"}
+
 
 def run_in_child(function: Callable[[], str], environment: dict[str, str], what: str) -> str:
     """Runs a function in a new interpreter with this environment, and returns its text. `what` names it in errors."""
@@ -35,22 +38,37 @@ def run_in_child(function: Callable[[], str], environment: dict[str, str], what:
             return (folder / "result").read_text()
         if (folder / "error").exists():
             raise SparkMLError((folder / "error").read_text())
-        said = (folder / "output").read_text(errors="replace").strip().splitlines()[-8:]
-        if status < 0:
-            said.insert(0, processes.describe_exit(status))
-        raise SparkMLError(" ".join([f"{what} failed.", *said]))
+        raise SparkMLError(describe_failure(what, status, (folder / "output").read_bytes()))
+
+
+def describe_failure(what: str, status: int, output: bytes) -> str:
+    """The message for a child that ended with this status without an answer, from all that it printed."""
+    said = output.decode(errors="replace").strip().splitlines()[-8:]
+    if status < 0:
+        said.insert(0, processes.describe_exit(status))
+    return " ".join([f"{what} failed.", *said])
+
+
+def begin() -> None:
+    """A child's first step."""
+    processes.die_with_parent()
+    processes.offer_to_oom_killer()
+    processes.collect_garbage_rarely()
+
+
+def end(status: int) -> NoReturn:
+    """A child's last step. It skips the second that TensorFlow takes to shut down."""
+    sys.stderr.flush()
+    os._exit(status)
 
 
 def main(scratch: str) -> NoReturn:
     """The child's entry. It leaves its result or its error as a file in `scratch`."""
-    processes.die_with_parent()
-    processes.offer_to_oom_killer()
-    processes.collect_garbage_rarely()
+    begin()
     try:
         Path(scratch, "result").write_text(pickle.loads(Path(scratch, "function").read_bytes())())
     except SparkMLError as error:
         Path(scratch, "error").write_text(" ".join(str(error).split()))
     except BaseException:
         traceback.print_exc()
-    sys.stderr.flush()
-    os._exit(0)  # TensorFlow takes a second to shut down
+    end(0)

@@ -152,7 +152,7 @@ class ResumePoint(Struct, frozen=True):
         is_scored: Whether that epoch has a score. With a sidecar, it may not have one yet.
         told_to_stop: Whether the scheduler had stopped the trial at that epoch.
         best_checkpoint: The best checkpoint so far.
-        best_cost: The cost of that one, as `Goal.cost` gives it.
+        best_standing: That one's `Goal.standing`.
         has_version_1_model: Whether the trial has a model that format version 1 stored, which has no ledger.
     """
 
@@ -162,7 +162,7 @@ class ResumePoint(Struct, frozen=True):
     is_scored: bool = False
     told_to_stop: bool = False
     best_checkpoint: str | None = None
-    best_cost: float | None = None
+    best_standing: tuple[float, float] | None = None
     has_version_1_model: bool = False
 
 

@@ -16,13 +16,14 @@ import yaml
 from sparkml.card import Card
 from sparkml.errors import SparkMLError
 from sparkml.labels import LabelKind, label_kind
+from sparkml.model_folder import copy_whole
 from sparkml.storage import Local, Location
 
 LOADER = "sparkml.serving"
 # What the loader imports, beside the model's own framework.
 LIBRARIES = (
     *("mlflow", "numpy", "pandas", "pyarrow", "pillow", "simplejpeg", "cykooz-resizer"),
-    *("cloudpickle", "lazy-loader", "msgspec", "tenacity", "xxhash"),
+    *("cloudpickle", "lazy-loader", "msgspec", "psutil", "safetensors", "tenacity", "xxhash"),
 )
 
 
@@ -44,7 +45,7 @@ def packaged(model: Location, run_id: str) -> Iterator[Path]:
     """A local copy. A model that does not take a dataset's images is left as it is."""
     with tempfile.TemporaryDirectory(prefix="sparkml-model-") as scratch:
         folder = Path(scratch)
-        model.copy_to(Local(scratch))
+        copy_whole(model, Local(scratch))
         try:
             card = Card.read(Local(scratch))
         except SparkMLError:  # it is a checkpoint of the user's own

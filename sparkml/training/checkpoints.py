@@ -10,6 +10,7 @@ from pathlib import Path
 from sparkml.card import CARD
 from sparkml.errors import SparkMLError
 from sparkml.search import stored
+from sparkml.search.goal import Standing
 from sparkml.slots.messages import Start
 from sparkml.storage import Local, Location, NotAFile
 
@@ -50,7 +51,7 @@ class Checkpoints:
         self._scratch = scratch
         self._start = start
         self._best = start.resume.best_checkpoint
-        self._best_cost = start.resume.best_cost
+        self._best_standing = start.resume.best_standing
 
     def fetch_resume_point(self) -> Path | None:
         """A local copy of the checkpoint that the attempt goes on from, or None if it starts afresh."""
@@ -70,9 +71,9 @@ class Checkpoints:
         if fault:
             raise DamagedCheckpoint(f"A trial cannot go on: {fault} {stored.WAY_ON}")
 
-    def would_be_best(self, cost: float | None) -> bool:
-        """Whether a checkpoint with this cost would be the best so far. Until one has a cost, the latest is."""
-        return self._best_cost is None or (cost is not None and cost < self._best_cost)
+    def would_be_best(self, standing: Standing | None) -> bool:
+        """Whether a checkpoint with this standing would be the best so far. Until one has a score, the latest is."""
+        return self._best_standing is None or (standing is not None and standing < self._best_standing)
 
     def store(self, source: str | os.PathLike[str], epoch: int) -> str:
         """Copies a local file or folder in as the checkpoint of an epoch, and returns its path."""
@@ -84,10 +85,10 @@ class Checkpoints:
             stored.store_checkpoint(local, self.search, path)
         return path
 
-    def note_cost(self, path: str, cost: float | None) -> None:
+    def note_standing(self, path: str, standing: Standing | None) -> None:
         """Takes a stored checkpoint as the best one, if it is."""
-        if self.would_be_best(cost):
-            self._best, self._best_cost = path, cost
+        if self.would_be_best(standing):
+            self._best, self._best_standing = path, standing
 
     def best_is_a_model(self) -> bool:
         """Whether the best checkpoint can be loaded as a model, as those of `trial.callback()` can."""

@@ -9,6 +9,8 @@ from typing import Any
 
 import tensorflow as tf
 
+from sparkml.backbones.batches import FeatureBatches
+from sparkml.backbones.features import views_for
 from sparkml.dataset.tfdata import without_autograph
 from sparkml.errors import SparkMLError
 from sparkml.handles import inside
@@ -62,7 +64,8 @@ def _augmenter(fit: FitSettings, shape: tuple[int, int, int], seed: int) -> Any:
         x = tf.cast(tf.image.grayscale_to_rgb(images) if is_grey else images, tf.float32)
         for layer in layers:
             x = layer(x, training=True)
-        return tf.saturate_cast(tf.round(tf.reduce_mean(x, -1, keepdims=True) if is_grey else x), tf.uint8)
+        x = tf.reduce_mean(x, -1, keepdims=True) if is_grey else x
+        return tf.ensure_shape(tf.saturate_cast(tf.round(x), tf.uint8), (None, *shape))
 
     return (
         tf.function(without_autograph(augment), input_signature=[tf.TensorSpec((None, *shape), tf.uint8)])
@@ -71,22 +74,48 @@ def _augmenter(fit: FitSettings, shape: tuple[int, int, int], seed: int) -> Any:
     )
 
 
-class Feed:
-    """`replicas` counts the cards of all workers, or the workers where they have none."""
+def _run_eagerly(function: Any, batch: Any) -> Any:
+    """Calls a function that was traced outside an Estimator's graph from inside that."""
+    return tf.py_function(lambda given: function(given), [batch], function.outputs[0].dtype)
 
-    def __init__(self, trial: Trial, fit: FitSettings, replicas: int = 1) -> None:
+
+class Feed:
+    """One worker's batches.
+
+    Args:
+        trial: The trial.
+        fit: Its settings.
+        replicas: The number of cards of all workers, or of workers where they have none.
+        features: Gives a backbone's features in place of the images. They come from its cache where `fit` suits that.
+    """
+
+    def __init__(
+        self, trial: Trial, fit: FitSettings, replicas: int = 1, features: FeatureBatches | None = None
+    ) -> None:
         assert trial.data is not None
         self._trial, self._data, self._fit, self._replicas = trial, trial.data, fit, replicas
+        self._features = features
         self._weights = fit.class_weights(trial.data)
-        with tf.device("/CPU:0"):
-            self._augment = _augmenter(fit, trial.data.shape, trial.seed + 1000 * inside(trial).epoch + 10 * trial.rank)
-            if self._augment:
-                self._augment.get_concrete_function()  # here, because inside an Estimator's graph Keras 3 cannot build
+        self._changes: list[Any] = []  # what each batch of training images goes through
+        if not (features and fit.suits_cache):
+            seed = trial.seed + 1000 * inside(trial).epoch + 10 * trial.rank
+            with tf.device("/CPU:0"):
+                augment = _augmenter(fit, trial.data.shape, seed)
+                if augment:  # it is traced here, because inside an Estimator's graph Keras 3 cannot build
+                    self._changes.append(augment.get_concrete_function())
+            if features:
+                self._changes.append(features.extractor.encode)
         self._batch_size = fit.batch_size_each(trial.data, replicas)
 
+    def _read(self, split: str, batch_size: int, part: tuple[int, int]) -> Any:
+        fit = self._fit
+        if self._features and (split != "train" or fit.suits_cache):
+            views = views_for(fit.flip if split == "train" else None)
+            return self._features.of(split, batch_size, views=views, part=part, memory=fit.memory)
+        return self._data.tf(split, batch_size=batch_size, memory=fit.memory, part=part)
+
     def _part(self, split: str) -> Any:
-        part = (self._trial.rank, self._trial.workers)
-        return self._data.tf(split, batch_size=self._batch_size, memory=self._fit.memory, part=part)
+        return self._read(split, self._batch_size, (self._trial.rank, self._trial.workers))
 
     def steps(self, split: str) -> int:
         """Replicas must all take as many steps. Training leaves out the last, short batch; validation nothing."""
@@ -100,14 +129,14 @@ class Feed:
         """Batches for one replica each: images, labels, and with class weights a third part."""
         batches = self._part("train")
         batches = batches.take(self._local_batches("train")) if self._replicas > 1 else batches
-        if not self._augment and not self._weights:
+        if not self._changes and not self._weights:
             return batches
         is_eager = tf.executing_eagerly()
 
         def prepared(images: Any, *labels: Any) -> Any:
-            if self._augment:
-                changed = self._augment(images) if is_eager else tf.py_function(self._augment, [images], tf.uint8)
-                images = tf.ensure_shape(changed, images.shape)
+            for change in self._changes:
+                changed = change(images) if is_eager else _run_eagerly(change, images)
+                images = tf.ensure_shape(changed, (None, *change.outputs[0].shape[1:]))
             weights = [tf.gather(self._weights, labels[0])] if self._weights else []
             return (images, *labels, *weights) if labels else images
 
@@ -126,4 +155,4 @@ class Feed:
 
     def whole_validation(self) -> Any:
         """All the validation batches, for a worker that scores alone."""
-        return self._data.tf("validation", batch_size=self._fit.batch_size, memory=self._fit.memory)
+        return self._read("validation", self._fit.batch_size, (0, 1))

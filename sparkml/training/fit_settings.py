@@ -41,6 +41,7 @@ _RULES: dict[str, tuple[Callable[[Any], Any], str]] = {
     "precision": _one_of("float32", "mixed_float16", "mixed_bfloat16"),
     "steps_per_execution": _COUNT,
     "memory": _one_of(True, False),
+    "cache": _one_of(True, False),
     "input_cores": _COUNT,
     "input_ram": (lambda value: resources.read_size(value, "fit_input_ram", 2**20), "a size"),
 }
@@ -71,6 +72,7 @@ class FitSettings:
     precision: str = "float32"
     steps_per_execution: int | None = None
     memory: bool | None = None
+    cache: bool = True
     input_cores: int | None = None
     input_ram: int | str | None = None
 
@@ -82,6 +84,11 @@ class FitSettings:
         given = {each.name: params.get(PREFIX + each.name) for each in fields(cls)}
         given["batch_size"] = params.get("batch_size", DEFAULT_BATCH_SIZE)
         return cls(**{name: value for name, value in given.items() if value is not None})
+
+    @property
+    def suits_cache(self) -> bool:
+        """Whether cached features can stand for its training images. Flips can be cached, and other changes cannot."""
+        return self.cache and not (self.crop or self.randaugment)
 
     def batch_size_each(self, data: Dataset, replicas: int) -> int:
         """`replicas` counts the cards of all workers, or the workers where they have none."""

@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
@@ -45,6 +45,9 @@ from sparkml.training.sidecar import Scorer, Sidecar
 from sparkml.training.trainer import LoopTrainer, TrialFunction, trainer_of
 from sparkml.training.trial import Trial
 
+if TYPE_CHECKING:
+    from sparkml.backbones.supply import Supply
+
 
 @dataclass
 class TrialProgram:
@@ -56,6 +59,7 @@ class TrialProgram:
         search: The search's folder.
         goal: The search's goal.
         data: The search's dataset.
+        backbones: The search's pretrained backbones.
     """
 
     trainer: CodeBundle
@@ -63,6 +67,7 @@ class TrialProgram:
     search: Location
     goal: Goal
     data: Dataset | None
+    backbones: Supply
 
     def warm(self, hints: Preload | None) -> None:
         """In the template: imports what trials need."""
@@ -71,7 +76,7 @@ class TrialProgram:
 
     def run(self, start: Start, slot: Pipe, folder: Path) -> None:
         """In the trial's process: trains, and tells the slot how that ended."""
-        runtime = TrialRuntime(start, slot, self.search, folder, self.goal)
+        runtime = TrialRuntime(start, slot, self.search, folder, self.goal, self.backbones)
         before = loaded = Snapshot()
         outcome: Outcome
         try:
@@ -113,7 +118,8 @@ class TrialProgram:
             frameworks.keep_gpu_share(start.sidecar_gpus)
             frameworks.configure(start.seed)
             alone = replace(start, addresses=(), resume=ResumePoint(start.resume.after_epoch))
-            runtime = TrialRuntime(alone, slot, self.search, Path(tempfile.mkdtemp(dir=folder)), self.goal)
+            scratch = Path(tempfile.mkdtemp(dir=folder))
+            runtime = TrialRuntime(alone, slot, self.search, scratch, self.goal, self.backbones)
             trainer = trainer_of(stack.enter_context(self.trainer.opened()))
             assert isinstance(trainer, LoopTrainer)
             return trainer.loop(Trial(runtime, self.data)).score

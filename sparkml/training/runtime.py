@@ -18,6 +18,7 @@ from sparkml.training.link import Pipe, SlotLink
 from sparkml.training.pace import Pace
 
 if TYPE_CHECKING:
+    from sparkml.backbones.supply import Supply
     from sparkml.training.sidecar import Sidecar
 
 
@@ -42,6 +43,7 @@ class TrialRuntime:
         search: The search's folder.
         scratch: A local folder for this attempt alone.
         goal: The search's goal.
+        backbones: The search's pretrained backbones.
 
     Attributes:
         epoch: The latest epoch that has begun.
@@ -54,7 +56,10 @@ class TrialRuntime:
         takes_stored_images: False where the user's own input function feeds the model something else.
     """
 
-    def __init__(self, start: Start, pipe: Pipe, search: Location, scratch: Path, goal: Goal) -> None:
+    def __init__(
+        self, start: Start, pipe: Pipe, search: Location, scratch: Path, goal: Goal, backbones: Supply
+    ) -> None:
+        self.backbones = backbones
         self.start = start
         self.scratch = scratch
         self.goal = goal
@@ -123,14 +128,14 @@ class TrialRuntime:
                     self._send_report(metrics, checkpoint)
 
     def _send_report(self, metrics: Metrics, checkpoint: str | os.PathLike[str] | None) -> None:
-        cost, path = self.goal.cost(metrics), None
+        standing, path = self.goal.standing(metrics), None
         if checkpoint is not None:
             path = self.link.shared_checkpoint = self.checkpoints.store(checkpoint, self.epoch)
-            self.checkpoints.note_cost(path, cost)
+            self.checkpoints.note_standing(path, standing)
         self.diverge_if(self.goal.divergence(metrics))
         first_verdict = self.start.first_verdict
         is_judged = first_verdict is not None and first_verdict <= self.epoch < self.start.epochs
-        waits = is_judged and cost is not None and not self.link.told_to_stop
+        waits = is_judged and standing is not None and not self.link.told_to_stop
         self.link.send(Reported(max(1, self.epoch), metrics, path, waits, self._pace.take()))
         if self.sidecar and checkpoint is not None and not self.divergence:
             self.sidecar.submit(self, self.epoch, Path(checkpoint))
@@ -139,12 +144,12 @@ class TrialRuntime:
 
     def report_score(self, epoch: int, metrics: Metrics, checkpoint: Path) -> None:
         """Reports what the sidecar has found of an earlier epoch, given its own copy of that checkpoint."""
-        cost, path = self.goal.cost(metrics), None
-        if cost is not None and self.checkpoints.would_be_best(cost):
+        standing, path = self.goal.standing(metrics), None
+        if standing is not None and self.checkpoints.would_be_best(standing):
             path = self.checkpoints.store(checkpoint, epoch)  # anew, because the driver may have deleted it
         with self._lock:
             if path:
-                self.checkpoints.note_cost(path, cost)
+                self.checkpoints.note_standing(path, standing)
             self.diverge_if(self.goal.divergence(metrics))
             if not self.goal.is_given(metrics) and self.goal.metric.startswith("val_"):
                 self.link.told_to_stop = True  # no later epoch would give it either

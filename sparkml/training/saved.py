@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING, Any, assert_never
 
 from msgspec.structs import replace
 
-from sparkml.card import Card, Framework, TrainingData
+from sparkml.card import BackbonePin, Card, Framework, TrainingData
 from sparkml.dataset.manifest import TRANSFORM
 from sparkml.handles import inside
+from sparkml.model_folder import backbone_folder
 from sparkml.storage import Local
 from sparkml.training.estimator import saving as estimator_saving
 from sparkml.training.keras import saving as keras_saving
@@ -20,12 +21,15 @@ if TYPE_CHECKING:
     from sparkml.training.trial import Trial
 
 
-def describe(folder: Path, framework: Framework, trial: Trial) -> None:
-    """Adds the card, and the transform, to a local folder into which the framework has saved this trial's model."""
-    names = ("tensorflow", "keras") if framework == "keras" else ("tensorflow",)
+def describe(folder: Path, framework: Framework, trial: Trial, backbone: BackbonePin | None) -> None:
+    """Adds the card, and the transform, to a local folder into which the framework has saved this trial's model.
+
+    With a `backbone`, what was saved is the head on that.
+    """
+    names = ("tensorflow", "keras") if framework == "keras" or backbone else ("tensorflow",)
     loaded = [name for name in names if name in sys.modules]
     libraries = {name: getattr(sys.modules[name], "__version__", None) or version(name) for name in loaded}
-    card = Card(kind=framework, libraries=libraries)
+    card = Card(kind=framework, libraries=libraries, backbone=backbone)
     if trial.data:
         data = inside(trial.data)
         manifest = data.manifest
@@ -48,10 +52,18 @@ def describe(folder: Path, framework: Framework, trial: Trial) -> None:
 def load(folder: Path) -> Any:
     """The model in a local folder: a Keras model, or a SavedModel with a `predict` added."""
     card = Card.read(Local(str(folder)))
+    network = None
+    if card.backbone:
+        from sparkml.backbones.stored import StoredBackbone
+
+        backbone = StoredBackbone(card.backbone, backbone_folder(Local(str(folder.absolute())), card.backbone))
+        network = backbone.network(card.shape, folder)
     match card.kind:
+        case "keras" if network:
+            return keras_saving.load_on(network, folder, card.libraries["keras"])
         case "keras":
             return keras_saving.load(folder, card.libraries["keras"])
         case "estimator":
-            return estimator_saving.load(folder)
+            return estimator_saving.load_on(network.model, folder) if network else estimator_saving.load(folder)
         case _:
             assert_never(card.kind)

@@ -44,7 +44,7 @@ def _output_tensor(model: Any, shape: Iterable[int], output: object) -> Any:
     import tensorflow as tf
 
     if hasattr(model, "signatures"):
-        function = model.signatures["serving_default"]
+        function = getattr(model, "head", model).signatures["serving_default"]
         outputs = tf.nest.pack_sequence_as(function.structured_outputs, function.outputs)
     else:
         traced = tf.function(lambda images: model(images, training=False), autograph=False)

@@ -39,6 +39,10 @@ class Trainer(Protocol):
     def default_space(self) -> Mapping[str, Any] | None:
         """The space to search where the user gives none."""
 
+    @property
+    def default_backbone(self) -> str | None:
+        """For one that trains on the pretrained backbone that the param `backbone` names: that param's default."""
+
     def __call__(self, trial: Trial) -> Any:
         """Trains, and returns the search's metric, a dict of metrics, or None if it has reported them."""
 
@@ -78,10 +82,14 @@ class LoopTrainer(Trainer, Protocol):
         self.loop(trial).run()
 
 
+def is_built_in(function: Callable[..., Any]) -> bool:
+    """Whether this is one of `sparkml.models`."""
+    return getattr(function, "__module__", "").startswith("sparkml.models")
+
+
 def name_with_model(trainer: object, function: Callable[..., Any]) -> str:
     """A trainer's name. The code of a built-in model is not recorded, so its name has to be."""
-    is_built_in = getattr(function, "__module__", "").startswith("sparkml.models")
-    return type(trainer).__name__ + (f"({function.__name__})" if is_built_in else "")
+    return type(trainer).__name__ + (f"({function.__name__})" if is_built_in(function) else "")
 
 
 @dataclass
@@ -93,6 +101,7 @@ class FunctionTrainer:
     framework = None
     needs_data = False
     default_space = None
+    default_backbone = None
 
     def __call__(self, trial: Trial) -> Any:
         """Calls the function."""

@@ -3,24 +3,31 @@
 from __future__ import annotations
 
 import pickle
+import tempfile
 import threading
 import time
 import uuid
-from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager, nullcontext, suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, closing, contextmanager, nullcontext, suppress
+from pathlib import Path
 
 from msgspec.structs import replace
 
+from sparkml.backbones.stored import StoredBackbone
+from sparkml.backbones.supply import Supply
+from sparkml.card import BackbonePin
 from sparkml.dataset.dataset import Dataset, as_dataset
 from sparkml.dataset.watch import DatasetWatch
 from sparkml.errors import SparkMLError, UsageError
 from sparkml.handles import inside
 from sparkml.logs import log, plural, quietly
+from sparkml.option_types import seconds
 from sparkml.redaction import without_secrets
 from sparkml.reports import leaderboard, search_page
 from sparkml.reports.progress import Display, duration
 from sparkml.search.journal import FORMAT_VERSION, Journal, has_journal
 from sparkml.search.records import (
+    EDITION,
     CallClosed,
     CallOpened,
     CallOutcome,
@@ -52,7 +59,9 @@ from sparkml.training.program import TrialProgram
 from sparkml.training.trainer import LoopTrainer, Trainer, trainer_of
 from sparkml.tuning import folder as folders
 from sparkml.tuning import resume as resuming
+from sparkml.tuning.backbones import SearchBackbones, choices_in, pinned_by, require_frozen
 from sparkml.tuning.failures import why_no_result
+from sparkml.tuning.feature_job import cache_features
 from sparkml.tuning.loop import SearchLoop
 from sparkml.tuning.options import TuneOptions
 from sparkml.tuning.queue import planned_trials, work_left
@@ -65,6 +74,10 @@ def _require_fitting(data: Dataset, trainer: Trainer, options: TuneOptions) -> N
     """Raises now what the trials would raise about their data once the cluster is being paid for."""
     dimensions = options.search_space.dimensions
     data.shards("train")
+    if trainer.default_backbone:
+        kind = inside(data).manifest.kind
+        if kind is None or None in kind.tensor_shape(len(data.classes))[1:]:
+            raise SparkMLError("A head on a pretrained backbone needs labels that are classes, tags or numbers.")
     for weights in dimensions.get("fit_class_weight", constant(None)).values:
         FitSettings(1, class_weight=weights).class_weights(data)
     if isinstance(trainer, LoopTrainer) and trainer.input_fn:
@@ -82,6 +95,10 @@ def _require_fitting(data: Dataset, trainer: Trainer, options: TuneOptions) -> N
 class SearchCall:
     """Making one checks what the options refer to, and changes nothing. `run` does the work.
 
+    Args:
+        options: Those of `tune`.
+        known_backbones: Backbones that another search has pinned, and that this one is to use too.
+
     Attributes:
         folder: The search's folder.
         spark: The session to use, or None for the active one.
@@ -89,8 +106,9 @@ class SearchCall:
         interrupt: Another thread sets this to stop the search as Ctrl-C would.
     """
 
-    def __init__(self, options: TuneOptions) -> None:
+    def __init__(self, options: TuneOptions, known_backbones: Mapping[str, StoredBackbone] | None = None) -> None:
         self._options = options
+        self._known_backbones = dict(known_backbones or {})
         self._trainer = trainer_of(options.trainer)
         self.folder = locate(options.output)
         self.spark = options.spark
@@ -99,6 +117,10 @@ class SearchCall:
             if self._data is None:
                 raise UsageError(f"{type(options.trainer).__name__} needs a dataset. Pass one as data.", ("data",))
             _require_fitting(self._data, self._trainer, options)
+        self._choices = choices_in(options.search_space, self._trainer.default_backbone)
+        self._backbones: SearchBackbones | None = None
+        if self._trainer.framework == "estimator" and self._choices:
+            require_frozen(options.search_space)
         with stopping_plainly(self.folder, _WAY_ON):
             require_folder(self.folder, "a search", is_ours=has_journal(self.folder))
         self._bundle = pack(options.trainer, "The trainer")
@@ -106,6 +128,7 @@ class SearchCall:
             require_workstation_gpus(options.gpus)
         self._lease = Lease(self.folder)
         self._started = time.monotonic()
+        self._seconds_used = 0.0  # of the timeout, before the first trial
         self._slot_seconds: dict[str, float] = {}
         self.opened = threading.Event()
         self.interrupt = threading.Event()
@@ -114,7 +137,10 @@ class SearchCall:
         """Starts or resumes the search, and returns when it has ended."""
         is_tracked = self._options.tracking_uri != store.NONE
         with stopping_plainly(self.folder, _WAY_ON):
-            with closing(Tracker(early=is_tracked)) as tracker, self._lease:
+            with closing(Tracker(early=is_tracked)) as tracker, self._lease, ExitStack() as stack:
+                if self._choices and self._data:
+                    scratch = stack.enter_context(tempfile.TemporaryDirectory(prefix="sparkml-backbones-"))
+                    self._backbones = SearchBackbones(self.folder, inside(self._data), Path(scratch))
                 state, settings, tracking_uri = self._read_folder()
                 has_run_trials = self._search(state, settings, tracker, tracking_uri)
             result = SearchResult(self.folder, state, tracking_uri)
@@ -150,7 +176,10 @@ class SearchCall:
         if tracking_uri != store.NONE:
             store.require_free_link(self.folder)
         settings = self._settings(tracking_uri, options.experiment or (before.experiment if before else None))
-        if before and not resuming.has_nothing_to_lose(state):
+        goes_on = before is not None and not resuming.has_nothing_to_lose(state)
+        edition = state.settings.edition if goes_on else EDITION
+        settings = replace(settings, edition=edition, backbones=self._pin_backbones(state.calls, edition))
+        if goes_on:
             resuming.require_comparable(state, settings, options.resume == "force", self.folder)
         if salvages:  # only now, so that a call that is refused changes nothing
             folders.salvage(self.folder)
@@ -159,6 +188,23 @@ class SearchCall:
             log.info(f"No trial in {self.folder} reported or stored anything, so the search starts again.")
             state = SearchState()
         return state, settings, tracking_uri
+
+    def _pin_backbones(self, calls: list[Settings], edition: int) -> dict[str, BackbonePin]:
+        """`calls` are the search's earlier ones, whose pins hold."""
+        if self._backbones is None:
+            return {}
+        earlier = self._known_backbones | pinned_by(self.folder, calls)
+        for choice in self._choices:
+            if choice.is_application and edition == 1 and self._trainer.framework == "keras":
+                continue
+            try:
+                self._backbones.pin(choice, earlier.get(str(choice)))
+            except SparkMLError as error:
+                # The executors may have the file or the network that the driver lacks, and Keras can load it there.
+                if not choice.is_application or self._trainer.framework != "keras" or str(choice) in earlier:
+                    raise
+                log.warning(f"Each trial has to load {choice} for itself, and can use no cached features. {error}")
+        return self._backbones.pins
 
     def _settings(self, tracking_uri: str, experiment: str | None) -> Settings:
         options, space, data = self._options, self._options.search_space, self._data
@@ -200,7 +246,7 @@ class SearchCall:
             watch = DatasetWatch(inside(self._data).folder, inside(self._data).manifest) if self._data else None
             room = self._find_room(trials)
         if is_new:  # only now, when nothing is left that could refuse this call
-            folders.clear(self.folder)
+            folders.clear(self.folder, [pin.digest for pin in settings.backbones.values()])
         else:
             folders.clear_mailboxes(self.folder, state.call_ids)
         journal.flush()
@@ -210,8 +256,10 @@ class SearchCall:
         outcome: CallOutcome = "failed"
         reason = None
         try:
+            supply = self._backbones.store() if self._backbones else {}
             if room:
-                self._run_trials(state, journal, watch, *room)
+                self._cache_features(supply, room[0])
+                self._run_trials(state, journal, watch, supply, *room)
             if not state.ranked():
                 raise SparkMLError(why_no_result(state))
             outcome = "finished"
@@ -267,30 +315,53 @@ class SearchCall:
             checks.require_memory_for_tensorflow(session, layout.gpus)
         return session, layout
 
+    def _require_going_on(self) -> None:
+        self._lease.check()
+        if self.interrupt.is_set():
+            raise KeyboardInterrupt
+
+    def _cache_features(self, supply: Supply, session: Session) -> None:
+        options, started = self._options, time.monotonic()
+        timeout = seconds(options.timeout)
+        if not supply or getattr(self._trainer, "input_fn", None):
+            return
+
+        def tick() -> None:
+            self._require_going_on()
+            if timeout and time.monotonic() - started > timeout:
+                raise SparkMLError(f"The timeout passed while features were being computed. {_WAY_ON}")
+
+        cache_features(supply, options, session, tick)
+        self._seconds_used = time.monotonic() - started
+
     def _run_trials(
-        self, state: SearchState, journal: Journal, watch: DatasetWatch | None, session: Session, layout: Layout
+        self,
+        state: SearchState,
+        journal: Journal,
+        watch: DatasetWatch | None,
+        supply: Supply,
+        session: Session,
+        layout: Layout,
     ) -> None:
         options, folder = self._options, self.folder
         log.info(layout.describe())
         box = folder / mailbox.FOLDER / self._lease.generation
         preload = Preload.guess(self._trainer.framework, self._bundle)
-        program = TrialProgram(self._bundle.sent_through(box), preload, folder, options.goal, self._data)
+        program = TrialProgram(self._bundle.sent_through(box), preload, folder, state.goal, self._data, supply)
         spec = SlotSpec(folder, box, self._lease.path, layout, pickle.dumps(program), options.trial_memory_bytes)
 
         def launch(job: int, index: int) -> Job:
             return session.start(lambda _: run_slot(spec, job, index), 1, f"sparkml: {folder.name}", layout.gpus)
 
         def tick() -> None:
-            self._lease.check()
-            if self.interrupt.is_set():
-                raise KeyboardInterrupt
+            self._require_going_on()
             show(state)
 
         if self._lease.took_over:
             time.sleep(1.5 * mailbox.Polling(box).heartbeat)  # the last driver's slots notice its death within a beat
         with closing(Pool(box, layout, launch)) as pool, self.displayed() as show:
             pool.resize(layout.slots)  # the slots come up while the sampler is being loaded
-            loop = SearchLoop(folder, state, journal, pool, options, watch)
+            loop = SearchLoop(folder, state, journal, pool, options, watch, self._seconds_used)
             self._slot_seconds = loop.slot_seconds
             try:
                 loop.run(tick)

@@ -7,8 +7,11 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NoReturn
 
+from sparkml.backbones.choice import BackboneChoice
+from sparkml.backbones.supply import Supply
 from sparkml.dataset.dataset import Dataset, as_dataset
 from sparkml.errors import UsageError
+from sparkml.handles import inside
 from sparkml.search.goal import Goal
 from sparkml.search.paths import trial_folder
 from sparkml.search.space import json_value
@@ -17,8 +20,9 @@ from sparkml.storage import Local, PathLike
 from sparkml.training import frameworks
 from sparkml.training.program import run_trainer
 from sparkml.training.runtime import TrialRuntime
-from sparkml.training.trainer import trainer_of
+from sparkml.training.trainer import Trainer, trainer_of
 from sparkml.training.trial import Trial
+from sparkml.tuning.backbones import SearchBackbones
 
 
 class _Listener:
@@ -38,6 +42,17 @@ class _Listener:
         raise EOFError
 
 
+def _supply(trainer: Trainer, params: Mapping[str, Any], data: Dataset | None, scratch: Path) -> Supply:
+    """The trial's backbone, as a search would have made it ready. The trial computes any features that are missing."""
+    if trainer.default_backbone is None or data is None:
+        return {}
+    backbones = SearchBackbones(Local(str(scratch)), inside(data), scratch)
+    choice = BackboneChoice.of(params, trainer.default_backbone)
+    if choice.weights is not None:
+        backbones.pin(choice, None)
+    return backbones.store()
+
+
 def debug_trial(
     trainer: Callable[[Trial], Any],
     data: Dataset | PathLike | None = None,
@@ -48,7 +63,7 @@ def debug_trial(
     seed: int = 0,
     number: int = 0,
 ) -> list[dict[str, float]]:
-    """Runs one trial in this process, with no Spark and no MLflow. Nothing is kept.
+    """Runs one trial in this process, with no Spark and no MLflow. Nothing is kept but a backbone's features.
 
     Breakpoints work, and the trainer's exceptions reach the caller. To repeat a trial of a search, pass its `params`,
     `seed` and `number`.
@@ -83,12 +98,13 @@ def debug_trial(
         epochs=epochs,
         folder=trial_folder(number),
     )
-    listener = _Listener()
+    listener, dataset = _Listener(), None if data is None else as_dataset(data)
     with tempfile.TemporaryDirectory(prefix="sparkml-debug-") as scratch:
         frameworks.seed_libraries(seed)
-        runtime = TrialRuntime(start, listener, Local(scratch), Path(scratch), Goal(metric))
+        supply = _supply(trainer_of(trainer), start.params, dataset, Path(scratch))
+        runtime = TrialRuntime(start, listener, Local(scratch), Path(scratch), Goal(metric), supply)
         runtime.checks_metric = False
-        outcome = run_trainer(trainer, Trial(runtime, None if data is None else as_dataset(data)), haltable=False)
+        outcome = run_trainer(trainer, Trial(runtime, dataset), haltable=False)
     if outcome.returned:
         listener.send(Reported(max(listener.epochs, default=1), outcome.returned))
     return list(listener.epochs.values())

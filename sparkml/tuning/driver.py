@@ -16,6 +16,7 @@ from sparkml.option_types import seconds
 from sparkml.reports.leaderboard import ending_line
 from sparkml.search import stored
 from sparkml.search.evolution import perturbed
+from sparkml.search.noise import Noise
 from sparkml.search.paths import log_path, trial_folder
 from sparkml.search.records import (
     AttemptLost,
@@ -67,15 +68,14 @@ _OUT_OF_TIME = Failed(Cause.TIMEOUT, "The search's timeout passed before it gave
 def resume_point(trial: TrialState) -> ResumePoint:
     """What a trial's next attempt takes over from its earlier ones."""
     epoch, checkpoint = trial.resume_point()
-    costs = trial.costs()
     return ResumePoint(
         after_epoch=epoch,
         checkpoint=checkpoint,
         is_adopted=checkpoint != trial.checkpoints.get(epoch),
-        is_scored=epoch in costs,
+        is_scored=epoch in trial.costs(),
         told_to_stop=trial.told_to_stop and epoch > 0 and epoch == trial.epochs,
         best_checkpoint=trial.best_checkpoint,
-        best_cost=costs.get(trial.best_checkpoint_epoch() or 0),
+        best_standing=trial.goal.standing(trial.history.get(trial.best_checkpoint_epoch() or 0, {})),
         has_version_1_model=f"{trial_folder(trial.number)}/{stored.MODEL}" in trial.without_ledger,
     )
 
@@ -99,7 +99,9 @@ class Driver:
         self._verdict_seconds = verdict_seconds
         self._queue = TrialQueue(state, options, record)
         self._early_failures = EarlyFailures(options.search_space)
-        self._scheduler = SCHEDULERS[options.scheduler](options.epochs, options.seed)
+        self._scheduler = SCHEDULERS[options.scheduler](
+            options.epochs, options.seed, Noise.of(state.goal, state.settings)
+        )
         for trial in state.trials:
             for epoch, cost in trial.costs().items():
                 self._scheduler.on_report(trial.number, epoch, cost)

@@ -8,8 +8,9 @@ from __future__ import annotations
 import re
 import time
 import uuid
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
+from sparkml.backbones import stored as stored_backbones
 from sparkml.errors import SparkMLError
 from sparkml.logs import log, plural
 from sparkml.search import journal, stored
@@ -82,6 +83,8 @@ def verify(folder: Location) -> tuple[SearchState, list[str]]:
             if not found and path not in trial.without_ledger and not stored.ledger_of(folder, path).is_stored:
                 found = [f"{folder / path} has no ledger, so it cannot be checked. Copy the .sparkml folders too."]
             faults += found
+    for each in stored_backbones.ledgers_in(folder):
+        faults += each.faults()
     return state, faults
 
 
@@ -128,8 +131,8 @@ def salvage(folder: Location) -> None:
     writer.flush()
 
 
-def clear(folder: Location) -> None:
-    """Deletes the search in a folder, and nothing else.
+def clear(folder: Location, keeping: Collection[str] = ()) -> None:
+    """Deletes the search in a folder, and nothing else. The backbones with the digests `keeping` stay.
 
     Raises:
         SparkMLError: Before anything is deleted, if a file that is not surely ours would be in a new search's way.
@@ -148,6 +151,10 @@ def clear(folder: Location) -> None:
     journal.note_length(folder, 0)
     for each in ledgers.values():
         each.remove()
+    for each in stored_backbones.ledgers_in(folder):
+        if each.name not in keeping:
+            each.remove()
+            (each.folder / each.name).delete_if_empty()
     for path in logs:
         (folder / path).delete_file()
     for name in _trial_names(folder):

@@ -39,6 +39,7 @@ class SearchLoop:
         pool: Pool,
         options: TuneOptions,
         dataset: DatasetWatch | None = None,
+        seconds_used: float = 0,
     ) -> None:
         def record(new: Record) -> None:
             state.apply(journal.add(new))
@@ -46,7 +47,7 @@ class SearchLoop:
         self._journal = journal
         self._pool = pool
         self._dataset = dataset
-        self._deadline = time.monotonic() + (seconds(options.timeout) or math.inf)
+        self._deadline = time.monotonic() + (seconds(options.timeout) or math.inf) - seconds_used
         self._driver = Driver(state, options, record, pool.polling.verdict_seconds)
         self._retention = Retention(folder, state, self._driver.lent_checkpoints)
         self._counted = time.monotonic()

@@ -8,7 +8,7 @@ from pydantic import Field, ValidationInfo, field_validator
 from sparkml.errors import UsageError, did_you_mean
 from sparkml.option_types import Unchecked, checked_as
 from sparkml.redaction import holds_secret
-from sparkml.search.goal import Goal, Mode
+from sparkml.search.goal import Mode
 from sparkml.search.samplers import OptunaLike, SamplerName
 from sparkml.search.schedulers import SCHEDULERS, SchedulerName
 from sparkml.search.space import Space
@@ -171,11 +171,6 @@ class TuneOptions(RunOptions):
         space: object = self.space
         assert isinstance(space, Space)
         return space
-
-    @property
-    def goal(self) -> Goal:
-        """`metric` and `mode` together."""
-        return Goal(self.metric, self.mode)
 
     @property
     def sampler_name(self) -> str:

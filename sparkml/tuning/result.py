@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from sparkml import pages
 from sparkml.errors import SparkMLError
 from sparkml.handles import Handle
+from sparkml.model_folder import fetch_whole
 from sparkml.reports import search_page
 from sparkml.search.confirmation import Confirmation, confirmation_of
 from sparkml.search.state import SearchState
@@ -93,7 +94,7 @@ class TrialResult(Handle[StoredTrial]):
             >>> model.predict(data.numpy("test")[0])
         """
         with tempfile.TemporaryDirectory(prefix="sparkml-model-") as scratch:
-            return saved.load(self._inside.model_folder().fetch(Path(scratch)))
+            return saved.load(fetch_whole(self._inside.model_folder(), Path(scratch)))
 
 
 class SearchResult(Handle[StoredSearch]):

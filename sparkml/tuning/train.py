@@ -13,6 +13,7 @@ from sparkml.options import verb
 from sparkml.search.goal import Mode
 from sparkml.search.space import Dimension, Params, constant
 from sparkml.storage import PathLike, locate
+from sparkml.tuning.backbones import pinned_by
 from sparkml.tuning.call import SearchCall
 from sparkml.tuning.options import TuneOptions, checked_space
 from sparkml.tuning.result import SearchResult, TrialResult, open_search
@@ -100,4 +101,5 @@ def train(options: TrainOptions) -> TrialResult:
     shared = {name: value for name, value in options if name in TuneOptions.model_fields}
     space = as_constants(as_params(source or options.params))
     search = TuneOptions.check(shared | {"space": space, "trials": 1, "scheduler": "none", "retry_failed": True})
-    return SearchCall(search).run().best
+    known_backbones = pinned_by(inside(source).folder, inside(source).search.calls) if source else {}
+    return SearchCall(search, known_backbones).run().best

@@ -87,5 +87,5 @@ class RequireWeightsUsed(tf.estimator.SessionRunHook):
     @override
     def begin(self) -> None:
         for op in _fetches():
-            if not op.outputs[1].consumers():  # after the image, before the labels
+            if not op.outputs[1].consumers():  # after the image or its features, before the labels
                 raise SparkMLError('With fit_class_weight, model_fn has to weight its loss by features["weight"].')

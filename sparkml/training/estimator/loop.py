@@ -14,6 +14,9 @@ from typing import TYPE_CHECKING, Any
 import tensorflow as tf
 
 from sparkml import resources
+from sparkml.backbones.batches import FeatureBatches
+from sparkml.backbones.extractor import Extractor
+from sparkml.backbones.supply import Supplied, supplied_for
 from sparkml.compat import autotuner
 from sparkml.compat.estimator import train_as_worker
 from sparkml.dataset.tfdata import without_autograph
@@ -22,14 +25,17 @@ from sparkml.handles import inside
 from sparkml.slots.messages import Metrics
 from sparkml.storage import Local
 from sparkml.training import f1, feed, frameworks, saved
+from sparkml.training.estimator import saving
 from sparkml.training.estimator.hooks import RefuseEndlessInput, RequireWeightsUsed, StepTotals
 from sparkml.training.feed import Feed, call_input_fn
 from sparkml.training.fit_settings import FitSettings
 from sparkml.training.metrics import print_epoch, scalars
 from sparkml.training.runtime import TrialOver
+from sparkml.training.trainer import is_built_in
 from sparkml.training.trial import Trial
 
 if TYPE_CHECKING:
+    from sparkml.dataset.dataset import Dataset
     from sparkml.training.estimator.trainer import EstimatorTraining
 
 _PREFIX = "model.ckpt"
@@ -37,6 +43,27 @@ _PRECISION_REWRITES = {
     "mixed_float16": "auto_mixed_precision",
     "mixed_bfloat16": "auto_mixed_precision_onednn_bfloat16",
 }
+
+
+def _backbone_of(trial: Trial, trainer: EstimatorTraining) -> Supplied | None:
+    supplied = supplied_for(inside(trial).backbones, trial.params, trainer.default_backbone)
+    if trainer.on_backbone and supplied is None:
+        raise SparkMLError(
+            "The search has no copy of this trial's backbone. It needs pretrained weights, and an EstimatorTrainer "
+            "with on_backbone has to be given to tune or train itself, not called from a function of your own."
+        )
+    return supplied
+
+
+def _about_data(data: Dataset, trainer: EstimatorTraining) -> dict[str, Any]:
+    """What `params` says of the dataset. A plain `model_fn` may pass its params on as keywords, so it gets no more."""
+    about: dict[str, Any] = {"num_classes": len(data.classes), "image_shape": data.shape}
+    if trainer.on_backbone or is_built_in(trainer.function):
+        about["label_kind"] = data.label_kind
+        kind = inside(data).manifest.kind
+        if kind and not kind.has_classes:
+            about["label_mean"], about["label_deviation"] = inside(data).label_spread()
+    return about
 
 
 class EstimatorLoop:
@@ -62,9 +89,15 @@ class EstimatorLoop:
         self._replicas = trial.workers * max(1, len(self._cards))
         if self._replicas > 1:
             autotuner.stop_tuning_device_inputs()
+        self._backbone = _backbone_of(trial, trainer)
+        self._features = None
+        if self._backbone:
+            extractor = Extractor(self._backbone.backbone, self._backbone.cache, self._runtime.scratch)
+            self._features = FeatureBatches(extractor)
+            self._features.prepare(self._fit.flip if self._fit.suits_cache else None)
         if trial.data:
-            self._params = {"num_classes": len(trial.data.classes), "image_shape": trial.data.shape, **self._params}
-            self._feed = Feed(trial, self._fit, self._replicas)
+            self._params = _about_data(trial.data, trainer) | self._params
+            self._feed = Feed(trial, self._fit, self._replicas, self._features)
 
     def run(self) -> None:
         """Trains and reports the epochs that are left, and then exports the best one."""
@@ -180,7 +213,7 @@ class EstimatorLoop:
 
             def named(images: Any, labels: Any = None, weights: Any = None) -> Any:
                 more = {} if weights is None else {"weight": weights}
-                return {"image": images, **more}, labels
+                return {saving.FEATURES if self._features else "image": images, **more}, labels
 
             batches = self._feed.training() if mode == "train" else self._feed.whole_validation()
             return autotuner.untuned(batches.map(without_autograph(named)))
@@ -203,8 +236,11 @@ class EstimatorLoop:
 
     def _receiver(self) -> Any:
         """Serving takes what training took, with any number of rows."""
-        if self._input_fn is None and self._trial.data:
-            features: Any = {"image": tf.TensorSpec((None, *self._trial.data.shape), tf.uint8)}
+        features: Any
+        if self._features:
+            features = {saving.FEATURES: tf.TensorSpec((None, self._features.width), tf.float32)}
+        elif self._input_fn is None and self._trial.data:
+            features = {"image": tf.TensorSpec((None, *self._trial.data.shape), tf.uint8)}
         else:
             with tf.Graph().as_default():
                 given = self.input("eval", self.estimator().config)
@@ -232,5 +268,5 @@ class EstimatorLoop:
             )
             return
         folder = Path(exported.decode())
-        saved.describe(folder, "estimator", self._trial)
+        saved.describe(folder, "estimator", self._trial, self._backbone.backbone.pin if self._backbone else None)
         self._runtime.checkpoints.keep_model(folder)

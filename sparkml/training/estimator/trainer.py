@@ -8,11 +8,12 @@ from typing import TYPE_CHECKING, Any
 
 from typing_extensions import override
 
+from sparkml.backbones.choice import RECOMMENDED
 from sparkml.card import Framework
 from sparkml.compat.estimator import enable_estimator, silence_deprecations
 from sparkml.errors import UsageError
 from sparkml.handles import Handle
-from sparkml.training.trainer import LoopTrainer, name_with_model
+from sparkml.training.trainer import LoopTrainer, is_built_in, name_with_model
 from sparkml.training.trial import Trial
 
 if TYPE_CHECKING:
@@ -30,6 +31,7 @@ class EstimatorTraining(LoopTrainer):
     input_fn: Callable[..., Any] | None
     steps_per_epoch: int | None
     eval_steps: int | None
+    on_backbone: bool
 
     @property
     @override
@@ -40,6 +42,11 @@ class EstimatorTraining(LoopTrainer):
     @override
     def needs_data(self) -> bool:
         return self.input_fn is None
+
+    @property
+    @override
+    def default_backbone(self) -> str | None:
+        return RECOMMENDED if self.on_backbone else None
 
     @override
     def loop(self, trial: Trial) -> EstimatorLoop:
@@ -62,6 +69,8 @@ class EstimatorTrainer(Handle[EstimatorTraining]):
             `params`, `config` and `data`.
         steps_per_epoch: Ends an epoch after this many batches. An `input_fn` that repeats for ever needs it.
         eval_steps: The same, for evaluation.
+        on_backbone: Gives `model_fn` the features of a frozen, pretrained backbone as `features["backbone"]`, in place
+            of the images. The param `backbone` names it, and is "hf://facebook/dinov2-small" by default.
 
     Raises:
         SparkMLError: If a function is not one, or a number of steps is not a whole number of at least 1.
@@ -77,6 +86,7 @@ class EstimatorTrainer(Handle[EstimatorTraining]):
         input_fn: Callable[..., Any] | None = None,
         steps_per_epoch: int | None = None,
         eval_steps: int | None = None,
+        on_backbone: bool = False,
     ) -> None:
         if not callable(model_fn):
             raise UsageError(f"EstimatorTrainer needs functions, but got {model_fn!r}.")
@@ -85,9 +95,12 @@ class EstimatorTrainer(Handle[EstimatorTraining]):
         for name, steps in (("steps_per_epoch", steps_per_epoch), ("eval_steps", eval_steps)):
             if steps is not None and (type(steps) is not int or steps < 1):
                 raise UsageError(f"{name} should be a whole number of at least 1, but is {steps!r}.", (name,))
-        super().__init__(
-            EstimatorTraining(name_with_model(self, model_fn), model_fn, input_fn, steps_per_epoch, eval_steps)
-        )
+        if not isinstance(on_backbone, bool):
+            raise UsageError("on_backbone is True or False. Name the backbone in the space.", ("on_backbone",))
+        if on_backbone and (input_fn or is_built_in(model_fn)):
+            raise UsageError("on_backbone needs a model_fn of your own, and no input_fn.", ("on_backbone",))
+        name = name_with_model(self, model_fn) + (" on a backbone" if on_backbone else "")
+        super().__init__(EstimatorTraining(name, model_fn, input_fn, steps_per_epoch, eval_steps, on_backbone))
 
     def __call__(self, trial: Trial) -> None:
         """Trains one trial, so that a function of your own can wrap this trainer."""

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from contextlib import nullcontext
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -25,17 +24,21 @@ class TrialCallback(keras.callbacks.Callback):
     Args:
         trial: The trial.
         needs_metric: Ends the trial after one epoch if Keras does not give the search's metric.
+        saver: Saves and restores the model. By default the whole of it is saved.
     """
 
-    def __init__(self, trial: Trial, *, needs_metric: bool = False) -> None:
+    def __init__(self, trial: Trial, *, needs_metric: bool = False, saver: saving.Saver | None = None) -> None:
         super().__init__()
         self._trial = trial
         self._runtime = inside(trial)
         self._needs_metric = needs_metric
+        self._known_saver = saver
 
-    @cached_property
-    def _custom_objects(self) -> bytes | None:
-        return saving.pickle_custom_objects(self.model)
+    @property
+    def _saver(self) -> saving.Saver:
+        if self._known_saver is None or self._known_saver.model is not self.model:  # `fit` may be given a new model
+            self._known_saver = saving.Saver(self.model)
+        return self._known_saver
 
     @override
     def on_train_begin(self, logs: Any = None) -> None:
@@ -53,7 +56,7 @@ class TrialCallback(keras.callbacks.Callback):
             if not getattr(optimizer, "built", False):
                 optimizer.build(model.trainable_variables)  # or its state would be skipped without a word
         own_rates = [(each, each.numpy()) for each in optimizer.variables if each.name == "learning_rate"]
-        model.load_weights(str(folder / saving.KERAS_FILE))
+        self._saver.restore(folder)
         # The checkpoint holds the learning rate too. Where it is another trial's, this one's params must win.
         if self._runtime.start.resume.is_adopted:
             for rate, value in own_rates:
@@ -65,8 +68,8 @@ class TrialCallback(keras.callbacks.Callback):
         if self._needs_metric:
             runtime.require_metric(metrics)
         folder = runtime.scratch / "keras"
-        saving.save(self.model, folder, self._custom_objects)  # on every worker, since reading may need them all
-        saved.describe(folder, "keras", self._trial)
+        self._saver.save(folder)  # on every worker, since reading may need them all
+        saved.describe(folder, "keras", self._trial, self._saver.backbone)
         runtime.report(metrics, folder)
         if not math.isfinite(metrics.get("loss", 0)):
             runtime.diverge_if(f"loss is {metrics['loss']}")

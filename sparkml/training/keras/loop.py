@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import keras
 import tensorflow as tf
 
+from sparkml.backbones.supply import supplied_for
 from sparkml.compat.keras import has_rate_schedule
 from sparkml.compat.timing import map_on_same_thread
 from sparkml.dataset.tfdata import without_autograph
@@ -23,6 +24,7 @@ from sparkml.training.fit_settings import FitSettings
 from sparkml.training.keras import saving
 from sparkml.training.keras.callback import TrialCallback
 from sparkml.training.keras.mirrored import Mirrored
+from sparkml.training.keras.pretrained import PretrainedModel
 from sparkml.training.metrics import scalars
 from sparkml.training.scale import scale_of_model
 from sparkml.training.trial import Trial
@@ -95,8 +97,18 @@ class KerasLoop:
                 strategy = tf.distribute.MirroredStrategy(cards)
         keras.utils.set_random_seed(trial.seed + self._runtime.epoch)
         keras.mixed_precision.set_global_policy(fit.precision)
+        supplied = supplied_for(self._runtime.backbones, trial.params, trainer.default_backbone)
+        self._pretrained = None
+        if supplied:
+            make_head = vars(trainer.function)["head"]
+            self._pretrained = PretrainedModel(trial, supplied, make_head, has_own_input=bool(self._input_fn))
         with strategy.scope():
-            self.model = trainer.function(dict(trial.params), trial.data)
+            build = (
+                self._pretrained.build
+                if self._pretrained
+                else partial(trainer.function, dict(trial.params), trial.data)
+            )
+            self.model = build()
         if not isinstance(self.model, keras.Model):
             raise SparkMLError(f"build should return a keras.Model, but returned {self.model!r:.80}.")
         if getattr(self.model, "optimizer", None) is None:
@@ -107,8 +119,10 @@ class KerasLoop:
             self.model.steps_per_execution = fit.steps_per_execution or _STEPS_PER_EXECUTION
         if trial.rank:  # the first worker's weights go to all, but each draws its own order and dropout
             keras.utils.set_random_seed(trial.seed + self._runtime.epoch + 100_000 * trial.rank)
+        self._saver = self._pretrained or saving.Saver(self.model)
         self._scale_of = cache(partial(scale_of_model, self.model, trial.data.shape))
-        self._feed = Feed(trial, fit, strategy.num_replicas_in_sync)
+        features = self._pretrained.features if self._pretrained else None
+        self._feed = Feed(trial, fit, strategy.num_replicas_in_sync, features)
         self._mirrored = Mirrored(self.model, strategy, self._feed) if strategy.num_replicas_in_sync > 1 else None
 
     def _may_group_steps(self) -> bool:
@@ -133,6 +147,8 @@ class KerasLoop:
     def run(self) -> None:
         """Trains and reports the epochs that are left."""
         trial, pace = self._trial, _Pace(self._trial)
+        if self._pretrained and not trial.checkpoint:
+            self._pretrained.train_head_first(partial(self.batches, "train"))
         validation = self._validation if self._runtime.validates else None
         callbacks = [
             pace,
@@ -141,7 +157,7 @@ class KerasLoop:
                 on_epoch_end=lambda _, logs: logs.update({} if validation is None else self._f1(logs))
             ),
             *self._own_callbacks(),
-            TrialCallback(trial, needs_metric=True),
+            TrialCallback(trial, needs_metric=True, saver=self._saver),
         ]
         training, epochs = pace.watching(self.batches("train")), range(self._runtime.epoch, trial.max_epochs)
         if self._mirrored:
@@ -189,8 +205,7 @@ class KerasLoop:
 
     def score(self, checkpoint: Path) -> Metrics:
         """The validation metrics of a checkpoint's folder."""
-        saving.build_as_saved(self.model, checkpoint)
         with warnings.catch_warnings(action="ignore"):  # of the optimizer's state, which is not needed
-            self.model.load_weights(str(checkpoint / saving.KERAS_FILE))
+            self._saver.restore(checkpoint)
         metrics = scalars(self.model.evaluate(self._validation, verbose=0, return_dict=True), "val_")
         return metrics | self._f1(metrics)

@@ -5,17 +5,24 @@ from __future__ import annotations
 import json
 import pickle
 import sys
+import warnings
 import zipfile
 from collections.abc import Iterator
+from functools import cached_property
 from importlib.metadata import version
 from pathlib import Path
 from types import FunctionType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from sparkml.card import BackbonePin
 from sparkml.errors import SparkMLError
 from sparkml.shipping.modules import is_users
 
+if TYPE_CHECKING:
+    from sparkml.backbones.network import Network
+
 KERAS_FILE = "model.keras"
+TUNED_FILE = "fine-tuning.npz"
 _CUSTOM_OBJECTS = "custom_objects.pkl"
 
 
@@ -69,6 +76,67 @@ def build_as_saved(model: Any, folder: Path) -> None:
     if not model.built:
         with zipfile.ZipFile(folder / KERAS_FILE) as archive:
             model.build_from_config(json.loads(archive.read("config.json"))["build_config"])
+
+
+def load_weights_alone(model: Any, folder: Path) -> None:
+    """Loads a saved model's weights into one that has the same layers, whatever state their optimizers have."""
+    build_as_saved(model, folder)
+    with warnings.catch_warnings(action="ignore"):
+        model.load_weights(str(folder / KERAS_FILE))
+
+
+class Saver:
+    """Saves a trial's model as a checkpoint, and restores it from one.
+
+    Attributes:
+        model: The model that is being fitted.
+        backbone: The backbone whose frozen weights the checkpoints leave out, if there is one.
+    """
+
+    backbone: BackbonePin | None = None
+
+    def __init__(self, model: Any) -> None:
+        self.model = model
+
+    @cached_property
+    def _custom_objects(self) -> bytes | None:
+        return pickle_custom_objects(self.model)
+
+    def save(self, folder: Path) -> None:
+        """Writes the weights and the optimizer's state into a local folder."""
+        save(self.model, folder, self._custom_objects)
+
+    def restore(self, folder: Path) -> None:
+        """The reverse of `save`. The optimizer's state is restored only if the optimizer has been built."""
+        if getattr(self.model.optimizer, "built", False):
+            self.model.load_weights(str(folder / KERAS_FILE))
+        else:
+            load_weights_alone(self.model, folder)
+
+
+def joined(backbone: Any, head: Any) -> Any:
+    """One model from images to answers. It is compiled as the head is, with an optimizer of its own."""
+    import keras
+
+    images = keras.Input(backbone.input_shape[1:], dtype="uint8", name="image")
+    x = backbone(images)
+    for layer in head.layers[1:]:  # not nested, so that the model's last layer is the one that gives its answer
+        x = layer(x)
+    model = keras.Model(images, x)
+    model.compile_from_config(head.get_compile_config())
+    return model
+
+
+def load_on(network: Network, folder: Path, saved_by: str) -> Any:
+    """The whole model, from the backbone and the head in a local folder. `saved_by` is as for `load`."""
+    import numpy as np
+
+    if (folder / TUNED_FILE).exists():
+        with np.load(folder / TUNED_FILE) as stored:
+            for name, weight in network.named_weights(network.tunable).items():
+                if name in stored:
+                    weight.assign(stored[name])
+    return joined(network.model, load(folder, saved_by))
 
 
 def load(folder: Path, saved_by: str) -> Any:

@@ -11,7 +11,7 @@ from typing_extensions import override
 from sparkml.card import Framework
 from sparkml.errors import UsageError
 from sparkml.handles import Handle
-from sparkml.training.trainer import LoopTrainer, name_with_model
+from sparkml.training.trainer import LoopTrainer, is_built_in, name_with_model
 from sparkml.training.trial import Trial
 
 if TYPE_CHECKING:
@@ -40,6 +40,11 @@ class KerasTraining(LoopTrainer):
     @override
     def needs_data(self) -> bool:
         return True
+
+    @property
+    @override
+    def default_backbone(self) -> str | None:
+        return getattr(self.function, "default_backbone", None) if is_built_in(self.function) else None
 
     @override
     def loop(self, trial: Trial) -> KerasLoop:
