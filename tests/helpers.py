@@ -18,6 +18,7 @@ from sparkml.dataset import arrays
 from sparkml.tfrecord.example import values_of
 
 PROJECT = Path(__file__).parents[1]
+TINY_BACKBONES = PROJECT / "tests/golden/backbones"
 CLASSES = ("blue", "green", "red")
 
 
@@ -52,6 +53,20 @@ def write_classes(folder, classes=CLASSES, per_class=10, size=(8, 8), first=0):
         for number in range(first, first + per_class):
             put(Path(folder, name, f"{number}.png"), encoded(picture(label, number, size)))
     return Path(folder)
+
+
+def write_table_of(kind, folder, count=60, size=(8, 8)):
+    """Images of three colours, and a table with their labels of this kind."""
+    labels = {
+        "class": CLASSES,
+        "multilabel": ("blue;cold", "cold", ""),
+        "number": (1000, 1100, 1200),
+        "sequence": ("ab", "b", "ca"),
+    }[kind]
+    for number in range(count):
+        put(Path(folder, f"{number}.png"), encoded(picture(number % 3, number, size)))
+    rows = "".join(f"{number}.png,{labels[number % 3]}\n" for number in range(count))
+    return put(Path(folder, "labels.csv"), "image,label\n" + rows)
 
 
 def write_idx(path, array):

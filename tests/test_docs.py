@@ -10,11 +10,12 @@ import typer
 
 import sparkml
 from scripts.option_tables import page_with_table
+from sparkml.backbones.choice import RECOMMENDED
 from sparkml.cli.commands import app
 from sparkml.config.runner import Config
 from sparkml.config.sections import VERBS
 from sparkml.training.fit_settings import _RULES
-from tests.helpers import PROJECT, put, write_classes
+from tests.helpers import PROJECT, TINY_BACKBONES, put, write_classes
 
 PAGES = [PROJECT / "README.md", PROJECT / "CONTRIBUTING.md", *sorted(PROJECT.glob("docs/*.md"))]
 
@@ -37,10 +38,12 @@ def test_the_python_runs(spark, monkeypatch):
     names = {"__name__": "__main__", "spark": spark}
     for page in PAGES:
         for at, block in enumerate(blocks(page, "python")):
+            block = block.replace(RECOMMENDED, str(TINY_BACKBONES / "dinov2"))
             exec(compile(block, str(put(f"{page.stem}{at}.py", block).absolute()), "exec"), names)
         for less in least.values():  # the README's search is in MLflow, which is all that later pages need
             less["tracking_uri"] = "none"
     assert names["shipped"].metadata.metadata["classes"] == names["data"].classes
+    assert names["exported"].agreement == 1 and names["answered"].count() == 30 and names["heads"].best.score
     assert names["answers"].count() == 30 and names["found"].findings and names["model"].params["lr"]
     assert sparkml.debug_trial(names["train"], params={"lr": 0.5}, epochs=2) == [{"loss": 0.25}, {"loss": 0.0625}]
 

@@ -10,6 +10,9 @@ import pytest
 
 import sparkml
 from sparkml import SparkMLError
+from sparkml.backbones.features import FeatureCache
+from sparkml.backbones.stored import digest_of, files_in
+from sparkml.card import Card
 from sparkml.compat.estimator import is_native
 from sparkml.dataset.verify import faults
 from sparkml.profiling.measurements import Measurements
@@ -108,3 +111,25 @@ def test_a_transform_that_the_first_release_stored_by_name_loads():
     stored = pickle.dumps({"python": (3, 11), "payload": payload, "modules": modules})
     with CodeBundle.restored(stored, "The transform").opened() as crop:
         assert crop("abc") == "bc"
+
+
+@pytest.mark.slow
+def test_a_head_and_its_tuned_layers_are_joined_to_their_backbone():
+    if is_native():
+        pytest.skip("it was saved by Keras 3")
+    predictor = Predictor(GOLDEN / "model-2-keras")
+    answers = predictor.predict_all(predictor.from_file(encoded(pixels(number))) for number in (8, 9))
+    assert -np.log(np.diag(answers["probabilities"])).mean() == pytest.approx(0.007038, abs=1e-5)
+
+
+def test_cached_features_are_found_and_read():
+    digest = Card.read(locate(GOLDEN / "model-2-keras")).backbone.digest
+    assert digest == digest_of(files_in(locate(GOLDEN / "backbones/dinov2")))
+    cache = FeatureCache(sparkml.open_dataset(GOLDEN / "dataset-1")._inside, digest, locate(GOLDEN / "features-1"))
+    rows = [cache.read(chunk) for chunk in cache.chunks(("plain",))]
+    assert [(each.features.shape, each.labels.sum()) for each in rows] == [((8, 8), 4), ((2, 8), 1)]
+
+
+def test_an_export_is_known_again():
+    found = sparkml.export(GOLDEN / "model-1-keras", GOLDEN / "export-1", format="litert", data=GOLDEN / "dataset-1")
+    assert (found.images, found.agreement, found._inside.classes) == (12, 1, ["cat", "猫"])

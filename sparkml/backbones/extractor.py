@@ -39,12 +39,14 @@ class Extractor:
         """A function from a batch of uint8 images to their features, on a GPU if this process has one."""
         import tensorflow as tf
 
-        model = self._backbone.network(self._manifest.shape, self._scratch).model
+        self._model = self._backbone.network(
+            self._manifest.shape, self._scratch
+        ).model  # a trace does not keep it alive
         device = "/GPU:0" if tf.config.get_visible_devices("GPU") else "/CPU:0"
 
         def encode(images: Any) -> Any:
             with tf.device(device):
-                return tf.cast(model(images, training=False), tf.float32)
+                return tf.cast(self._model(images, training=False), tf.float32)
 
         signature = [tf.TensorSpec((None, *self._manifest.shape), tf.uint8)]
         return tf.function(encode, signature, autograph=False).get_concrete_function()

@@ -47,11 +47,6 @@ class Model:
         return label_kind(self.card.label_kind)
 
     @property
-    def described(self) -> dict[str, object]:
-        """The metadata of a column of its probabilities, from which `evaluate` learns what they are for."""
-        return {"classes": self.card.classes, "label_kind": self.card.label_kind}
-
-    @property
     def trained_on(self) -> TrainingData | None:
         """Its dataset. The card of a model of the first release does not name it, but its search does."""
         recorded = self.trial.data if self.trial else None

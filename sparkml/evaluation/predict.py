@@ -77,7 +77,8 @@ def predict(options: PredictOptions) -> DataFrame:
             except BaseException:
                 inference.clear()
                 raise
-        return frame.drop(PLACE).withMetadata("probabilities", found.described)
+        described = {"classes": found.card.classes, "label_kind": found.card.label_kind}
+        return frame.drop(PLACE).withMetadata("probabilities", described)
 
 
 def _write_and_tell(predictions: Predictions, target: Location | None) -> None:

@@ -65,7 +65,6 @@ def predict_udf(options: UdfOptions) -> Callable[..., Any]:
         >>> photos.withColumn("answer", sparkml.predict_udf("runs/flowers")("content"))
     """
     from pyspark.sql.pandas.types import from_arrow_schema
-    from pyspark.sql.types import StructType
 
     with stopping_plainly("the model", "Run it again."), found_model(options.model, options.tracking_uri) as model:
         session = Session(options.spark)
@@ -73,10 +72,8 @@ def predict_udf(options: UdfOptions) -> Callable[..., Any]:
         copy = checks.scratch_folder(session, _shared_folder(model, options, session))
         scratch.keep_until_exit(copy)
         copy_whole(model.folder, copy)  # the original may be replaced while a stream runs
-    fields = from_arrow_schema(answer_schema(model.kind)).fields
-    fields[1].metadata = model.described
     answering = _Answering(copy, options.batch_size, session.task_cores, session.task_gpus)
-    return session.column_function(answering, StructType(fields))
+    return session.column_function(answering, from_arrow_schema(answer_schema(model.kind)))
 
 
 def _shared_folder(model: Model, options: UdfOptions, session: Session) -> Location | None:

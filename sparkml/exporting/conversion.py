@@ -14,19 +14,17 @@ from sparkml.dataset.stored import StoredDataset
 from sparkml.errors import SparkMLError
 from sparkml.exporting import record, samples
 from sparkml.exporting.record import Comparison, ExportRecord, Recipe
-from sparkml.labels import LabelKind, label_kind
+from sparkml.labels import LabelKind
 from sparkml.labels.kind import Answers
 from sparkml.serving import Predictor
 from sparkml.storage import Local
-from sparkml.training import frameworks
 
 if TYPE_CHECKING:
     from sparkml.exporting.formats import Format
 
 
-def convert(original: Path, data: StoredDataset, recipe: Recipe, folder: Path) -> str:
+def convert(original: Path, data: StoredDataset, recipe: Recipe, folder: Path) -> None:
     """Makes an export, with its record, in a new local folder. `original` is the model's local folder."""
-    frameworks.configure(0)
     from sparkml.exporting.formats import FORMATS
     from sparkml.exporting.graph import Graph
 
@@ -45,11 +43,10 @@ def convert(original: Path, data: StoredDataset, recipe: Recipe, folder: Path) -
         shape=card.shape,
         resize=card.resize,
         size=sum(path.stat().st_size for path in folder.rglob("*") if path.is_file()),
-        comparison=_compare(exported, predictor, pictures, label_kind(card.label_kind)),
+        comparison=_compare(exported, predictor, pictures, graph.kind),
         notes=graph.notes,
     )
     (folder / record.NAME).write_bytes(made.as_json())
-    return ""
 
 
 def _compare(exported: Format, predictor: Predictor, pictures: list[np.ndarray], kind: LabelKind) -> Comparison:

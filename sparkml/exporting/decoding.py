@@ -14,6 +14,7 @@ from sparkml.preprocess.images import HURRY_FROM
 
 _GREY = (0.299, 0.587, 0.114)
 _SHRINKS = (2, 4, 8)
+_PNG_DEPTH_AT = 24
 
 
 def pixels_of(file: Any, card: Card) -> Any:
@@ -55,12 +56,20 @@ def _other(file: Any) -> tuple[Any, Any]:
     """The same for any other format that TensorFlow reads. Anything transparent is laid onto white."""
     is_png = tf.strings.substr(file, 0, 4) == b"\x89PNG"
     picture = _as_float(
-        tf.cond(is_png, partial(tf.io.decode_png, file, 4), partial(tf.io.decode_image, file, expand_animations=False))
+        tf.cond(is_png, partial(_png, file), partial(tf.io.decode_image, file, expand_animations=False))
     )
     channels = tf.shape(picture)[2]
     colour = tf.gather(picture, tf.minimum([0, 1, 2], channels - 1), axis=2)
     opacity = tf.where(channels == 4, picture[:, :, -1:] / 255, 1.0)
     return colour * opacity + 255 * (1 - opacity), _as_float(tf.shape(picture)[:2])
+
+
+def _png(file: Any) -> Any:
+    """Asked for four channels, TensorFlow makes an opaque file of fewer than 8 bits all but transparent."""
+    before_pixels = tf.raw_ops.StringSplitV2(input=[file], sep=b"IDAT", maxsplit=1).values[0]
+    has_key = tf.size(tf.raw_ops.StringSplitV2(input=[before_pixels], sep=b"tRNS").values) > 1
+    depth = tf.io.decode_raw(tf.strings.substr(file, _PNG_DEPTH_AT, 1), tf.uint8)[0]
+    return tf.cond(has_key | (depth >= 8), partial(tf.io.decode_png, file, 4), partial(tf.io.decode_png, file, 3))
 
 
 def _resized(picture: Any, size: Any, target: Any, resize: str) -> Any:

@@ -9,6 +9,7 @@ from pathlib import Path
 import xxhash
 
 from sparkml.dataset.dataset import Dataset, as_dataset
+from sparkml.dataset.stored import StoredDataset
 from sparkml.errors import SparkMLError, UsageError
 from sparkml.evaluation.models import Model, found_model
 from sparkml.exporting.conversion import convert
@@ -24,6 +25,7 @@ from sparkml.slots.child import ON_CPU, run_in_child
 from sparkml.storage import Local, PathLike, locate
 from sparkml.storage.causes import stopping_plainly
 from sparkml.storage.ledger import File
+from sparkml.training import frameworks
 
 
 @verb(ExportOptions)
@@ -59,13 +61,19 @@ def export(options: ExportOptions) -> Export:
         log.info(f"Exporting {model.name} as {options.format}, and comparing that with the original.")
         with tempfile.TemporaryDirectory(prefix="sparkml-export-") as scratch:
             original, made = fetch_whole(model.folder, Path(scratch, "original")), Path(scratch, "made")
-            run_in_child(partial(convert, original, inside(data), recipe, made), os.environ | ON_CPU, "The export")
+            run_in_child(partial(_in_child, original, inside(data), recipe, made), os.environ | ON_CPU, "The export")
             record = ExportRecord.read(Local(str(made)))
             _require_agreement(record, options, "Nothing was written.")
             destination.fill(Local(str(made)))
     for note in record.notes:
         log.warning(note)
     return Export(destination.folder, record)
+
+
+def _in_child(original: Path, data: StoredDataset, recipe: Recipe, folder: Path) -> str:
+    frameworks.configure(0)
+    convert(original, data, recipe, folder)
+    return ""
 
 
 def _require_exportable(model: Model, options: ExportOptions) -> None:

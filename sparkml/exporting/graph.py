@@ -14,6 +14,7 @@ from sparkml.training.estimator.saving import SIGNATURE
 from sparkml.training.scale import scale_of_model
 
 _PYTHON_OPS = ("PyFunc", "PyFuncStateless", "EagerPyFunc")
+_BATCHED_PRODUCTS = ("BatchMatMulV2", "Einsum")
 
 
 class Graph:
@@ -25,6 +26,7 @@ class Graph:
 
     Attributes:
         kind: The kind of its labels.
+        has_attention: Whether it is a transformer, going by its ops.
         holder: An object that holds all the variables and tables that `output` uses, as TensorFlow's savers ask for.
         notes: Whatever the user should know of it.
 
@@ -37,7 +39,10 @@ class Graph:
         self.kind = label_kind(card.label_kind)
         self.notes: list[str] = []
         whole = self._traced(self._call, None)
-        _require_no_python(whole.graph.as_graph_def())
+        nodes = _nodes_of(whole)
+        _require_no_python(nodes)
+        ops = [node.op for node in nodes]
+        self.has_attention = ops.count("Softmax") > 1 and any(op in _BATCHED_PRODUCTS for op in ops)
         self._key = main_key(whole.structured_outputs, self.kind.output_names)
         self._scale = scale_of_model(model, card.shape, self._key)
         if isinstance(self.kind, Classifying) and not self._main(whole.structured_outputs).dtype.is_floating:
@@ -77,8 +82,12 @@ class Graph:
         return tf.function(answer, [self.images(batch)], autograph=False)
 
 
-def _require_no_python(definition: Any) -> None:
-    nodes = [*definition.node, *(node for function in definition.library.function for node in function.node_def)]
+def _nodes_of(function: Any) -> list[Any]:
+    definition = function.graph.as_graph_def()
+    return [*definition.node, *(node for inner in definition.library.function for node in inner.node_def)]
+
+
+def _require_no_python(nodes: list[Any]) -> None:
     for node in nodes:
         if node.op in _PYTHON_OPS:
             raise SparkMLError(

@@ -100,9 +100,9 @@ class Feed:
         if not (features and fit.suits_cache):
             seed = trial.seed + 1000 * inside(trial).epoch + 10 * trial.rank
             with tf.device("/CPU:0"):
-                augment = _augmenter(fit, trial.data.shape, seed)
-                if augment:  # it is traced here, because inside an Estimator's graph Keras 3 cannot build
-                    self._changes.append(augment.get_concrete_function())
+                self._augment = _augmenter(fit, trial.data.shape, seed)  # it holds the state of its random numbers
+                if self._augment:  # it is traced here, because inside an Estimator's graph Keras 3 cannot build
+                    self._changes.append(self._augment.get_concrete_function())
             if features:
                 self._changes.append(features.extractor.encode)
         self._batch_size = fit.batch_size_each(trial.data, replicas)

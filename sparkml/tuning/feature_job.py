@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 
 from sparkml.backbones.extractor import Extractor
-from sparkml.backbones.features import Chunk
+from sparkml.backbones.features import PLAIN, Chunk
 from sparkml.backbones.supply import Supplied, Supply
 from sparkml.errors import SparkMLError
 from sparkml.logs import log, plural, quietly
@@ -47,8 +47,9 @@ def _compute(
     with quietly():
         layout = plan_layout(session, options.parallel and options.parallel * options.workers, gpus, len(chunks))
     total = sum(chunk.piece.records for chunk in chunks)
+    flips = ", counting flips," if any(chunk.view != PLAIN for chunk in chunks) else ""
     log.info(
-        f"Computing the features of {plural(total, 'image')} with {supplied.backbone.pin.name}, on "
+        f"Computing the features of {plural(total, 'image')}{flips} with {supplied.backbone.pin.name}, on "
         f"{'GPUs' if layout.gpus else 'CPUs'}. They are kept in {supplied.cache.folder.parent}."
     )
     job = session.start(partial(_in_slot, supplied, chunks, layout), layout.slots, "sparkml: features", layout.gpus)

@@ -7,7 +7,7 @@ import pytest
 import typer
 
 from sparkml.cli.commands import app
-from sparkml.config.sections import keys_of
+from sparkml.config.sections import VERBS, keys_of
 from tests.helpers import command_here, put, run
 
 
@@ -23,7 +23,7 @@ def test_inspect_describes_a_dataset(shapes):
     assert json.loads(run("sparkml", "inspect", shapes.path, "--json").stdout)["classes"] == shapes.classes
 
 
-@pytest.mark.parametrize("verb", ["prepare", "tune", "train", "evaluate", "predict", "profile", "run", "doctor"])
+@pytest.mark.parametrize("verb", [*VERBS, "run", "doctor"])
 def test_each_job_is_found_and_is_its_command(verb, capsys):
     command_here("job", verb)
     assert f"Example: sparkml {verb} " in run(sys.executable, capsys.readouterr().out.strip(), "--help").stdout

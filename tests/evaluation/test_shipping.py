@@ -63,6 +63,10 @@ def test_predict_pyfunc_and_the_server_agree_with_training(kind, tmp_path):
         assert each.data.metrics["test_accuracy"] == 1
         assert "evaluation-test.html" in [file.path for file in client.list_artifacts(each.info.run_id)]
 
+    if kind is keras_trainer:  # a source without splits is not logged as the test split
+        sparkml.evaluate(trial, photos)
+        assert client.get_run(parent.info.run_id).data.metrics["all_accuracy"] == 1
+
     put("photos/broken.png", encoded(picture(0, 0))[:60])
     rows = {row.id: row for row in sparkml.predict(evaluation.model_uri, photos, output="answers.csv").collect()}
     assert len(rows) == 91 and "truncated" in rows["broken.png"].error and rows["broken.png"].prediction is None
@@ -122,11 +126,13 @@ main()
         "tune.tracking_uri=none",
         "evaluate.gates.log_loss.max=0",
         "evaluate.register_as=never",
+        "export.output=never",
     ]
     done = run("python", "-c", command, "run", "sparkml.yaml", *overrides, "--json", status=3)
     summary = json.loads(done.stdout)
     assert not re.search(r"WARN|INFO|log4j|tensorflow|Traceback", done.stderr)
     assert (summary["prepare"]["counts"]["train"], summary["tune"]["best"]["epochs"]) == (48, 2)
     assert (summary["evaluate"]["passed"], summary["evaluate"]["model_uri"]) == (False, None)
+    assert "so it is not exported" in done.stderr and not Path("never").exists()
     assert Path("loaded").read_text() == "False" and Path("runs/my_photos-evaluation/evaluation.html").exists()
     assert "Epoch 2/2" in run("sparkml", "inspect", "runs/my_photos", "--trial", "0").stdout

@@ -115,7 +115,7 @@ CONNECTED = """
 import json, os, pathlib, sys, time, urllib.request
 from pyspark.sql import SparkSession
 import sparkml
-from tests.helpers import search, wait_until
+from tests.helpers import PROJECT, search, wait_until
 
 spark, here = SparkSession.builder.remote(sys.argv[1]).getOrCreate(), pathlib.Path.cwd()
 cores = lambda: json.load(urllib.request.urlopen(sys.argv[2]))["coresused"]
@@ -139,6 +139,10 @@ running = sparkml.tune_in_background(stall, output="stalled", space={}, metric="
 wait_until(lambda: list(here.glob("stalled-*")))
 print(json.dumps([running.stop()._inside.state.outcome, len(spark.range(10).collect())]))
 wait_until(lambda: cores() == 0)
+
+answer = sparkml.predict_udf(PROJECT / "tests/golden/model-1-estimator", shared_folder=here)
+files = spark.read.format("binaryFile").load(str(here / "photos/red")).coalesce(1)
+assert {row[0].prediction for row in files.select(answer("content")).collect()} == {"cat"}
 """
 
 

@@ -141,9 +141,9 @@ def test_the_residual_network_learns(shapes):
 
 @pytest.mark.slow
 def test_fine_tuning_takes_a_file_of_weights_and_scales_as_its_backbone_wants():
-    from types import SimpleNamespace
-
     import keras
+
+    from sparkml.backbones.network import application_pixels
 
     original = keras.applications.MobileNet(include_top=False, weights=None, input_shape=(32, 32, 3), pooling="avg")
     original.save_weights("backbone.weights.h5")
@@ -155,8 +155,8 @@ def test_fine_tuning_takes_a_file_of_weights_and_scales_as_its_backbone_wants():
     assert np.array_equal(backbone.get_weights()[0], original.get_weights()[0])
     assert 0 < len(backbone.trainable_weights) <= 4
     images = np.random.default_rng(0).integers(0, 256, (2, 4, 4, 3)).astype(np.float32)
-    for preprocess in (keras.applications.mobilenet.preprocess_input, keras.applications.resnet50.preprocess_input):
-        ours = sparkml.models.finetune._input_layer(preprocess, 3)(images)
+    for name in ("MobileNet", "ResNet50"):
+        ours, preprocess = application_pixels(images, name), getattr(keras.applications, name.lower()).preprocess_input
         assert np.asarray(ours) == pytest.approx(preprocess(images.copy()), abs=1e-3)
 
 

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 import sparkml
 from sparkml.search import records
-from sparkml.search.records import CallOpened, Settings
+from sparkml.search.records import EDITION, CallOpened, Settings
 from sparkml.search.state import SearchState
 from sparkml.slots import messages as m
 from sparkml.slots.pool import Slot
@@ -80,7 +80,7 @@ class Simulation:
         options = self.options = TuneOptions.check(self.given)
         self.state, self.workers = self.replayed(), dict.fromkeys(self.workers)
         same = {name: getattr(options, name) for name in ("metric", "mode", "trials", "epochs", "scheduler", "confirm")}
-        self._record(CallOpened(Settings(name="run", **same)))
+        self._record(CallOpened(Settings(name="run", edition=EDITION, **same)))
         self.driver = Driver(self.state, options, self._record, verdict_seconds=1)
 
     def turn(self, losses=0.0):

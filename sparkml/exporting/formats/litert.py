@@ -16,6 +16,11 @@ from sparkml.exporting.graph import Graph
 from sparkml.labels.kind import Answers
 
 FILE = "model.tflite"
+# A few of a transformer's activations are so large that one fixed scale of 8 bits loses all the others.
+_WEIGHTS_ALONE = (
+    "The model is a transformer, so only its weights are stored in int8, and its activations are scaled as it runs. "
+    "For a device that has nothing but integers, use a ResNet."
+)
 
 
 class LiteRT(Format):
@@ -29,7 +34,10 @@ class LiteRT(Format):
         )
         if calibration:
             converter.optimizations = [tf.lite.Optimize.DEFAULT]
-            converter.representative_dataset = lambda: ([picture[None]] for picture in calibration)
+            if graph.has_attention:
+                graph.notes.append(_WEIGHTS_ALONE)
+            else:
+                converter.representative_dataset = lambda: ([picture[None]] for picture in calibration)
         try:
             (self.folder / FILE).write_bytes(converter.convert())
         except Exception as error:  # the class of the converter's errors is private

@@ -1,0 +1,74 @@
+"""A SavedModel reads image files as `prepare` does."""
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from sparkml.card import Card
+from sparkml.dataset import pixels
+from sparkml.preprocess import images
+from tests.helpers import encoded, shared
+
+pytestmark = pytest.mark.slow
+
+
+def difference(files, shape=(48, 64, 3), resize="crop", encoding="raw"):
+    """For each file, by how many of 255 levels its pixels differ on average."""
+    import tensorflow as tf
+
+    from sparkml.exporting.decoding import pixels_of
+
+    card = Card(kind="keras", libraries={}, shape=shape, resize=resize, encoding=encoding)
+    decode = tf.function(lambda file: pixels_of(file, card), [tf.TensorSpec((), tf.string)], autograph=False)
+    found = {}
+    for name, file in files.items():
+        fitted = images.prepared(file, images.Geometry(*shape, resize), None)[2]
+        expected = pixels.decode(pixels.encode(fitted, encoding), encoding, shape)
+        found[name] = np.abs(decode(file).numpy().astype(int) - expected).mean()
+    return found
+
+
+def above(limit, differences):
+    assert differences
+    return {name: each for name, each in differences.items() if each > limit}
+
+
+def turned_every_way(size):
+    from sklearn.datasets import load_sample_image
+
+    photo = np.asarray(Image.fromarray(load_sample_image("china.jpg")).resize(size))
+    files = {}
+    for kind in ("JPEG", "PNG", "WEBP"):
+        for orientation in range(1, 9):
+            exif = Image.Exif()
+            exif[images.ORIENTATION_TAG], exif.endian = orientation, "<>"[orientation % 2]
+            files[kind, orientation] = encoded(photo, kind, exif=exif.tobytes())
+    return files
+
+
+@pytest.mark.parametrize(
+    ("size", "options"),
+    [
+        ((641, 427), {}),
+        ((203, 301), {"resize": "pad"}),
+        ((40, 30), {"resize": "stretch", "shape": (48, 64, 1)}),
+        ((64, 48), {}),
+        ((300, 200), {"encoding": "jpeg"}),
+    ],
+)
+def test_a_photo_is_turned_and_resized_alike(size, options):
+    assert not above(2 if "encoding" in options else 0.5, difference(turned_every_way(size), **options))
+
+
+def test_real_files_of_every_format_that_tensorflow_reads():
+    names = ("hopper.jpg", "hopper_gray.jpg", "hopper_orientation_6.jpg", "pil_sample_cmyk.jpg", "sugarshack.mpo")
+    paths = [shared("formats") / name for name in (*names, "chi.gif", "hopper.bmp", "hopper.webp", "transparent.webp")]
+    paths += [*shared("exif").glob("*.jpg"), *shared("png").rglob("[!x]*.png")]
+    assert not above(1.5, difference({path.name: path.read_bytes() for path in paths}))
+
+
+def test_damaged_exif_is_ignored():
+    file = turned_every_way((64, 48))["JPEG", 6]
+    start = file.index(b"Exif\0\0") + 6
+    files = {at: file[: start + at] + b"\xff\xff" + file[start + at + 2 :] for at in (0, 4, 6, 10)}
+    assert not above(0.5, difference(files))
