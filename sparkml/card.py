@@ -87,6 +87,9 @@ class Card(Struct, frozen=True, kw_only=True):
             check_format_version(str(path), stored["format_version"], FORMAT_VERSION)
             return msgspec.convert(stored, cls)
         except (FileNotFoundError, NotADirectoryError):
-            raise SparkMLError(f"{folder} is not a model of sparkml's: it has no {CARD}.") from None
+            cause = f"it has no {CARD}" if folder.exists() else "it does not exist"
+            raise SparkMLError(
+                f"{folder} is not a model of sparkml's: {cause}. Give the output folder of tune or train."
+            ) from None
         except (ValueError, KeyError, TypeError) as error:
             raise SparkMLError(f"{path} is damaged ({error}). Restore it from a copy.") from None

@@ -21,6 +21,10 @@ class Unreachable(SparkMLError):
     """The Hub did not answer, and this machine has no copy of the model."""
 
 
+class NoSuchApplication(SparkMLError):
+    """The name is not in `keras.applications`."""
+
+
 @dataclass(frozen=True)
 class Fetched:
     """A backbone's files, in a local folder that may hold others too.
@@ -63,7 +67,8 @@ class _FolderFiles:
     def __init__(self, name: str) -> None:
         self._folder = Path(name).expanduser()
         if not self._folder.is_dir():
-            hint = f" For the Hugging Face model, write {HUB}{name}." if _HUB_NAME.fullmatch(HUB + name) else ""
+            may_be_on_hub = "/" in name and _HUB_NAME.fullmatch(HUB + name)
+            hint = f" For the Hugging Face model, write {HUB}{name}." if may_be_on_hub else ""
             raise SparkMLError(
                 f"There is no folder {name!r}. A backbone is a model such as {RECOMMENDED}, a name in "
                 f"keras.applications such as MobileNetV2, or a folder on the driver's machine.{hint}"
@@ -114,16 +119,21 @@ def fetch_application(choice: BackboneChoice, shape: tuple[int, int, int], scrat
 
     That takes TensorFlow, so it is done in another process.
     """
-    run_in_child(partial(_save_application, choice, shape, scratch), os.environ | ON_CPU, f"Loading {choice}")
+    save = partial(_save_application, choice, shape, scratch)
+    if complaint := run_in_child(save, os.environ | ON_CPU, f"Loading {choice}"):
+        raise NoSuchApplication(complaint)
     return Fetched(scratch, (CONFIG, WEIGHTS))
 
 
 def _save_application(choice: BackboneChoice, shape: tuple[int, int, int], folder: Path) -> str:
+    """Returns what is wrong with the name, if anything is."""
     import numpy as np
     from safetensors.numpy import save_file
 
-    from sparkml.backbones.network import application
+    from sparkml.backbones.network import application, complaint_about
 
+    if complaint := complaint_about(choice.name):
+        return complaint
     weights = application(choice.name, choice.weights, shape).get_weights()
     save_file({str(index): np.asarray(each, order="C") for index, each in enumerate(weights)}, folder / WEIGHTS)
     (folder / CONFIG).write_text(json.dumps({"model_type": APPLICATION_TYPE, "name": choice.name}))

@@ -89,11 +89,16 @@ def _pixels(images: Any, architecture: ResNet | Transformer) -> Any:
     return layers.Rescaling(list(normalisation.scale), list(normalisation.offset), name="normalise")(x)
 
 
+def complaint_about(name: str) -> str | None:
+    """Why this is not the name of an application, or None if it is."""
+    names = [each for each in dir(keras.applications) if each[0].isupper()]
+    return None if name in names else f"Keras has no backbone {name!r}. {did_you_mean(name, names)}"
+
+
 def application(name: str, weights: str | None, shape: Shape) -> Any:
     """A model of `keras.applications`, without its classifier. `weights` is as Keras takes it."""
-    names = [each for each in dir(keras.applications) if each[0].isupper()]
-    if name not in names:
-        raise SparkMLError(f"Keras has no backbone {name!r}. {did_you_mean(name, names)}")
+    if complaint := complaint_about(name):
+        raise SparkMLError(complaint)
     make = getattr(keras.applications, name)
     return make(include_top=False, weights=weights, input_shape=(*shape[:2], 3), pooling="avg")
 

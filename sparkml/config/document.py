@@ -102,7 +102,10 @@ class Document:
         with stopping_plainly(self.name, "Then run it again."):
             entry = location.stat()
             if entry is None or entry.is_folder:
-                raise UsageError(f"There is no config file {location}. Give a YAML file; sparkml init writes one.")
+                found = (
+                    f"{location} is a folder, and no config file" if entry else f"There is no config file {location}"
+                )
+                raise UsageError(f"{found}. Give a YAML file; sparkml init writes one.")
             # A config may come through a pipe, which `Location` does not open.
             with open(location.path, "rb") if isinstance(location, Local) else location.open() as file:
                 data = file.read(_LARGEST_FILE + 1)

@@ -132,7 +132,9 @@ class Config:
     def run(self, only: str | None = None) -> dict[str, Any]:
         """Runs every section, or `only` one and what it needs. Returns each verb's result."""
         if only and only not in self.sections:
-            raise UsageError(f"{self._document.name} has no {only} section.")
+            raise UsageError(
+                f"{self._document.name} has no {only} section. Add one, or give its keys as {only}.KEY=VALUE."
+            )
         verbs = [only] if only else list(self.sections)
         if will_start_local(None):
             for verb in verbs:

@@ -70,9 +70,12 @@ def _require_free(*names: str) -> None:
 def _backbone_for_photos(backbone: str | None) -> str | None:
     """Fetches the backbone now, so that a lack of network shows at once. None if the default one cannot be had."""
     choice = BackboneChoice.of({}, backbone or RECOMMENDED)
+    log.info(f"Getting the backbone {choice}.")
     try:
-        if not choice.is_application:
-            log.info(f"Getting the backbone {choice}.")
+        if choice.is_application:
+            with tempfile.TemporaryDirectory(prefix="sparkml-init-") as scratch:
+                fetching.fetch_application(choice, (224, 224, 3), Path(scratch))
+        else:
             fetching.fetch(choice)
     except fetching.Unreachable as error:
         if backbone:

@@ -73,7 +73,7 @@ def predict_udf(options: UdfOptions) -> Callable[..., Any]:
         scratch.keep_until_exit(copy)
         copy_whole(model.folder, copy)  # the original may be replaced while a stream runs
     answering = _Answering(copy, options.batch_size, session.task_cores, session.task_gpus)
-    return session.column_function(answering, from_arrow_schema(answer_schema(model.kind)))
+    return session.column_function(answering, from_arrow_schema(answer_schema(model.kind)), "predict")
 
 
 def _shared_folder(model: Model, options: UdfOptions, session: Session) -> Location | None:

@@ -14,7 +14,8 @@ from sparkml.preprocess.images import HURRY_FROM
 
 _GREY = (0.299, 0.587, 0.114)
 _SHRINKS = (2, 4, 8)
-_PNG_DEPTH_AT = 24
+_PNG_DEPTH_AT, _BMP_DEPTH_AT = 24, 28
+_GIF_CONTROL = b"\x21\xf9\x04"  # the lowest bit of the next byte says whether a colour is transparent
 
 
 def pixels_of(file: Any, card: Card) -> Any:
@@ -54,22 +55,38 @@ def _jpeg(file: Any, target: Any, resize: str) -> tuple[Any, Any]:
 
 def _other(file: Any) -> tuple[Any, Any]:
     """The same for any other format that TensorFlow reads. Anything transparent is laid onto white."""
-    is_png = tf.strings.substr(file, 0, 4) == b"\x89PNG"
-    picture = _as_float(
-        tf.cond(is_png, partial(_png, file), partial(tf.io.decode_image, file, expand_animations=False))
-    )
+    with tf.control_dependencies([_require_well_read(file)]):
+        other = partial(tf.io.decode_image, file, expand_animations=False)
+        picture = _as_float(tf.cond(_starts_with(file, b"\x89PNG"), partial(_png, file), other))
     channels = tf.shape(picture)[2]
     colour = tf.gather(picture, tf.minimum([0, 1, 2], channels - 1), axis=2)
     opacity = tf.where(channels == 4, picture[:, :, -1:] / 255, 1.0)
     return colour * opacity + 255 * (1 - opacity), _as_float(tf.shape(picture)[:2])
 
 
+def _starts_with(file: Any, head: bytes) -> Any:
+    return tf.strings.substr(file, 0, len(head)) == head
+
+
+def _byte(data: Any, place: int) -> Any:
+    """It is 0 past the end."""
+    head = tf.strings.join([tf.strings.substr(data, 0, place + 1), b"\0" * (place + 1)])
+    return tf.io.decode_raw(head, tf.uint8)[place]
+
+
+def _require_well_read(file: Any) -> Any:
+    """An op that fails on the files to which TensorFlow would give wrong colours, without a word."""
+    is_odd_bmp = _starts_with(file, b"BM") & (_byte(file, _BMP_DEPTH_AT) != 24)
+    is_transparent_gif = _starts_with(file, b"GIF89a") & (_byte(exif.after(file, _GIF_CONTROL), 0) % 2 == 1)
+    message = "This model cannot read a BMP of other than 24 bits, or a transparent GIF. Save the image as PNG."
+    return tf.debugging.Assert(~(is_odd_bmp | is_transparent_gif), [message])
+
+
 def _png(file: Any) -> Any:
     """Asked for four channels, TensorFlow makes an opaque file of fewer than 8 bits all but transparent."""
-    before_pixels = tf.raw_ops.StringSplitV2(input=[file], sep=b"IDAT", maxsplit=1).values[0]
-    has_key = tf.size(tf.raw_ops.StringSplitV2(input=[before_pixels], sep=b"tRNS").values) > 1
-    depth = tf.io.decode_raw(tf.strings.substr(file, _PNG_DEPTH_AT, 1), tf.uint8)[0]
-    return tf.cond(has_key | (depth >= 8), partial(tf.io.decode_png, file, 4), partial(tf.io.decode_png, file, 3))
+    has_key = tf.strings.length(exif.after(file, b"tRNS")) > tf.strings.length(exif.after(file, b"IDAT"))
+    may_be_transparent = has_key | (_byte(file, _PNG_DEPTH_AT) >= 8)
+    return tf.cond(may_be_transparent, partial(tf.io.decode_png, file, 4), partial(tf.io.decode_png, file, 3))
 
 
 def _resized(picture: Any, size: Any, target: Any, resize: str) -> Any:

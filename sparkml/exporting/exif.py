@@ -13,7 +13,7 @@ _ENTRY = 12  # bytes: a tag, a type, a count and a value
 _MOST_ENTRIES = 256
 
 
-def _after(text: Any, marker: Any) -> Any:
+def after(text: Any, marker: Any) -> Any:
     """What follows the first marker, or nothing if there is none."""
     parts = tf.raw_ops.StringSplitV2(input=[text], sep=marker, maxsplit=1).values
     return tf.concat([parts, [b"", b""]], 0)[1]
@@ -23,7 +23,7 @@ def _exif_of(file: Any) -> Any:
     """Its bytes from their TIFF header on, for a JPEG, a PNG or a WebP."""
     head = tf.strings.substr(file, 0, 4)
     marker = tf.where(head == b"\x89PNG", b"eXIf", tf.where(head == b"RIFF", b"EXIF", b"Exif\0\0"))
-    exif = tf.strings.join([_after(file, marker), b"\0" * 16])
+    exif = tf.strings.join([after(file, marker), b"\0" * 16])
     exif = tf.strings.substr(exif, tf.where(head == b"RIFF", 4, 0), _LONGEST)  # a WebP has the chunk's length first
     return tf.strings.substr(exif, tf.where(tf.strings.substr(exif, 0, 4) == b"Exif", 6, 0), _LONGEST)
 

@@ -83,7 +83,7 @@ def _require_exportable(model: Model, options: ExportOptions) -> None:
             "can carry. Do that step inside the model or before prepare, or serve the model through MLflow."
         )
     if options.format == "onnx" and not (find_spec("tf2onnx") and find_spec("onnxruntime")):
-        raise SparkMLError("ONNX needs an extra: pip install 'sparkml[onnx]'")
+        raise SparkMLError("ONNX needs an extra: pip install tf2onnx onnxruntime")
 
 
 def _dataset_for(model: Model, given: Dataset | PathLike | None) -> Dataset:
@@ -108,5 +108,6 @@ def _require_agreement(record: ExportRecord, options: ExportOptions, outcome: st
         way_out = "Leave quantize out" if options.quantize else "Try another format"
         raise SparkMLError(
             f"The export gives the original's answer on {found.agreement:.1%} of {plural(found.images, 'image')}, and "
-            f"has to on {options.least_agreement:.1%}. {outcome} {way_out}, or lower min_agreement to accept that."
+            f"has to on {options.least_agreement:.1%}. {outcome} Its outputs differ by up to "
+            f"{found.largest_difference:.3g}. {way_out}, or lower min_agreement to accept that."
         )

@@ -9,6 +9,7 @@ import sys
 import tempfile
 import traceback
 from collections.abc import Callable
+from itertools import dropwhile
 from pathlib import Path
 from typing import NoReturn
 
@@ -19,6 +20,7 @@ from sparkml.slots import processes
 
 # For a child of the driver that loads TensorFlow. It leaves the GPUs to the trials.
 ON_CPU = {"CUDA_VISIBLE_DEVICES": "", "TF_CPP_MIN_LOG_LEVEL": "3", "TF_USE_LEGACY_KERAS": "0"}
+_LONGEST_CAUSE = 1000  # characters
 
 
 def run_in_child(function: Callable[[], str], environment: dict[str, str], what: str) -> str:
@@ -43,10 +45,13 @@ def run_in_child(function: Callable[[], str], environment: dict[str, str], what:
 
 def describe_failure(what: str, status: int, output: bytes) -> str:
     """The message for a child that ended with this status without an answer, from all that it printed."""
-    said = output.decode(errors="replace").strip().splitlines()[-8:]
-    if status < 0:
-        said.insert(0, processes.describe_exit(status))
-    return " ".join([f"{what} failed.", *said])
+    said = output.decode(errors="replace").strip()
+    _, has_traceback, frames = said.rpartition("Traceback (most recent call last):")
+    if has_traceback and status >= 0:  # the exception is all that follows the indented frames
+        lines = list(dropwhile(lambda line: not line or line.startswith(" "), frames.splitlines()))
+        return f"{what} failed. " + " ".join(" ".join(lines).split())[:_LONGEST_CAUSE]
+    killed = [processes.describe_exit(status)] if status < 0 else []
+    return " ".join([f"{what} failed.", *killed, *said.splitlines()[-8:]])
 
 
 def begin() -> None:

@@ -117,12 +117,14 @@ class Session:
             more["profile"] = ResourceProfileBuilder().require(request.resource("gpu", gpus) if gpus else request).build
         return frame.mapInArrow(_shipped(task), schema, **more)
 
-    def column_function(self, function: Callable[[Any], Any], kind: Any) -> Any:
+    def column_function(self, function: Callable[[Any], Any], kind: Any, name: str) -> Any:
         """A pandas UDF that gives a column of this Spark type. Spark calls it once for each row, however it is used."""
         from pyspark.sql.functions import pandas_udf
 
         task = _shipped(lambda batches: map(function, batches))
-        return pandas_udf(lambda batch: next(task(iter([batch]))), kind).asNondeterministic()
+        call = lambda batch: next(task(iter([batch])))  # noqa: E731  Spark would misread a def's annotations
+        call.__name__ = name
+        return pandas_udf(call, kind).asNondeterministic()
 
     def start(self, task: Callable[[int], str], count: int, title: str, gpus: float = 0) -> Job:
         """Runs `task(0)` to `task(count - 1)` as the tasks of one job."""

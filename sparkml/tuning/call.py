@@ -13,6 +13,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from sparkml.backbones.fetching import NoSuchApplication
 from sparkml.backbones.stored import StoredBackbone
 from sparkml.backbones.supply import Supply
 from sparkml.card import BackbonePin
@@ -199,6 +200,8 @@ class SearchCall:
                 continue
             try:
                 self._backbones.pin(choice, earlier.get(str(choice)))
+            except NoSuchApplication:
+                raise
             except SparkMLError as error:
                 # The executors may have the file or the network that the driver lacks, and Keras can load it there.
                 if not choice.is_application or self._trainer.framework != "keras" or str(choice) in earlier:

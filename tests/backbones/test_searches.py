@@ -177,6 +177,8 @@ def test_an_application_with_a_file_of_weights_is_cached_too(spark):
     original = keras.applications.MobileNet(include_top=False, weights=None, input_shape=(32, 32, 3), pooling="avg")
     original.save_weights("backbone.weights.h5")
     data = sparkml.prepare(write_classes("photos", size=(32, 32)), "data")
+    with pytest.raises(SparkMLError, match="Did you mean 'MobileNet'"):
+        search(FINETUNE, data, space={"backbone": "Mobilenet"}, **BY_ACCURACY)
     space = {"backbone": "MobileNet", "weights": "backbone.weights.h5"}
     model = search(FINETUNE, data, space=space, trials=1, **BY_ACCURACY).best.load_model()
     assert features_of(data) and np.array_equal(model.layers[1].layers[-1].get_weights()[0], original.get_weights()[0])

@@ -24,8 +24,11 @@ def keras_trainer():
 
     @keras.saving.register_keras_serializable("cell")
     class Centre(keras.layers.Layer):
+        def build(self, shape):
+            self.middle = self.add_weight(shape=(), initializer=keras.initializers.Constant(0.5), trainable=False)
+
         def call(self, images):
-            return keras.ops.cast(images, "float32") / 255 - 0.5
+            return keras.ops.cast(images, "float32") / 255 - self.middle
 
     def build(params, data):
         model = keras.Sequential([keras.Input(data.shape), Centre(), keras.layers.Flatten(), keras.layers.Dense(3)])

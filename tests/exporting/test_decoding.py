@@ -1,5 +1,7 @@
 """A SavedModel reads image files as `prepare` does."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 from PIL import Image
@@ -7,7 +9,7 @@ from PIL import Image
 from sparkml.card import Card
 from sparkml.dataset import pixels
 from sparkml.preprocess import images
-from tests.helpers import encoded, shared
+from tests.helpers import encoded, picture, shared
 
 pytestmark = pytest.mark.slow
 
@@ -62,9 +64,20 @@ def test_a_photo_is_turned_and_resized_alike(size, options):
 
 def test_real_files_of_every_format_that_tensorflow_reads():
     names = ("hopper.jpg", "hopper_gray.jpg", "hopper_orientation_6.jpg", "pil_sample_cmyk.jpg", "sugarshack.mpo")
-    paths = [shared("formats") / name for name in (*names, "chi.gif", "hopper.bmp", "hopper.webp", "transparent.webp")]
+    paths = [shared("formats") / name for name in (*names, "hopper.bmp", "hopper.webp", "transparent.webp")]
     paths += [*shared("exif").glob("*.jpg"), *shared("png").rglob("[!x]*.png")]
-    assert not above(1.5, difference({path.name: path.read_bytes() for path in paths}))
+    gif = encoded(picture(0, 0, (20, 30)), "GIF")
+    assert not above(1.5, difference({"gif": gif} | {path.name: path.read_bytes() for path in paths}))
+
+
+@pytest.mark.parametrize("name", ["pal4rle.bmp", "rgb16-565.bmp", "transparent.gif", "palette.bmp"])
+def test_a_file_that_tensorflow_would_misread_fails(name):
+    import tensorflow as tf
+
+    Image.fromarray(picture(0, 0)).quantize().save("palette.bmp")
+    file = (Path(name) if name == "palette.bmp" else shared("formats") / name).read_bytes()
+    with pytest.raises(tf.errors.InvalidArgumentError, match="Save the image as PNG"):
+        difference({name: file})
 
 
 def test_damaged_exif_is_ignored():

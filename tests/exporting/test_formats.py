@@ -65,6 +65,7 @@ MODELS = {
 @pytest.mark.slow
 @pytest.mark.parametrize("name", MODELS)
 def test_every_format_gives_the_originals_answers(shapes, name):
+    import onnxruntime
     import tensorflow as tf
 
     function, kind, classes, expected = MODELS[name]
@@ -78,6 +79,8 @@ def test_every_format_gives_the_originals_answers(shapes, name):
     model = tf.saved_model.load("savedmodel")
     prediction = model.signatures["serving_default"](image=tf.constant(files))["prediction"].numpy()
     assert (np.char.decode(prediction.astype(bytes), "utf-8") if classes else prediction).tolist() == expected
+    batch = np.stack([picture(label, 0) for label in range(3)])
+    assert len(onnxruntime.InferenceSession("onnx/model.onnx").run(None, {"image": batch})[0]) == 3
     assert not classes or Path("litert/labels.txt").read_text("utf-8").splitlines() == classes
 
 

@@ -18,7 +18,7 @@ def resident(idle_seconds):
 
 def test_the_process_stays_and_comes_back_after_any_failure():
     call = resident(600)
-    for what, message in [("refuse", "^It is refused.$"), ("fail", "work failed.*ZeroDivision"), ("die", "SIGKILL")]:
+    for what, message in [("refuse", "^It is refused.$"), ("fail", "work failed. ZeroDivision"), ("die", "SIGKILL")]:
         pid = call("pid")
         assert call("pid") == pid != os.getpid()
         with pytest.raises(SparkMLError, match=message):

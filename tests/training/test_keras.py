@@ -16,8 +16,11 @@ def test_the_best_epochs_model_loads_with_its_custom_layer(shapes):
 
     @keras.saving.register_keras_serializable("cell")
     class Scale(keras.layers.Layer):
+        def build(self, shape):
+            self.top = self.add_weight(shape=(), initializer=keras.initializers.Constant(255), trainable=False)
+
         def call(self, images):
-            return keras.ops.cast(images, "float32") / 255
+            return keras.ops.cast(images, "float32") / self.top
 
     def build(params, data):
         import tensorflow as tf

@@ -41,7 +41,7 @@ class PretrainedModel(saving.Saver):
         assert trial.data is not None
         self._trial, self._make_head, self._fit = trial, make_head, FitSettings.of(trial.params)
         self._share, self._backbone = unfreeze_share(trial.params), supplied.backbone
-        self._cached = None
+        self._cached = None  # even a trial that runs the backbone may train its head on these first
         if self._fit.cache and not has_own_input:
             self._cached = FeatureBatches(Extractor(supplied.backbone, supplied.cache, inside(trial).scratch))
         self.features = self._cached if self._fit.suits_cache and not self._share else None
@@ -73,7 +73,9 @@ class PretrainedModel(saving.Saver):
         """
         trial = self._trial
         assert trial.data is not None
-        if self.features or not (self._cached or self._share):
+        is_head_alone = self.features is not None
+        stays_frozen_without_cache = not self._share and not self._cached
+        if is_head_alone or stays_frozen_without_cache:
             return
         # A head of its own, so that this needs no strategy, and leaves the optimizer of `model` as it is.
         head = self._make_head(dict(trial.params), trial.data, self._network.model.output_shape[1])

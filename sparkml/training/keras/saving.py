@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import json
 import pickle
 import sys
@@ -49,7 +50,8 @@ def _users_code(value: Any, seen: set[int]) -> Iterator[Any]:
     seen.add(id(value))
     parts: Any = ()
     if isinstance(value, FunctionType):
-        if _is_users_code(value) and value.__name__ != "<lambda>":
+        is_method = inspect.ismethod(inspect.unwrap(value))  # Keras wraps each layer's `build` in a function
+        if _is_users_code(value) and value.__name__ != "<lambda>" and not is_method:
             yield value
     elif isinstance(value, dict):
         parts = value.values()
