@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from sparkml.card import Card
+from sparkml.compat.onednn import never_alone
 from sparkml.dataset import pixels
 from sparkml.dataset.manifest import TRANSFORM
 from sparkml.errors import SparkMLError
@@ -97,7 +98,8 @@ class Predictor:
         return columns
 
     def _answers(self, batch: np.ndarray) -> list[tuple[Any, Any, str | None]]:
-        key, output = main_output(self._call(batch), self._kind.output_names)
+        key, output = main_output(self._call(never_alone(batch)), self._kind.output_names)
+        output = output[: len(batch)]
         answers = self._kind.answers(output, self._card.classes, partial(self._scale_of, key))
         chosen = answers.predictions
         chances = [None] * len(batch) if answers.probabilities is None else answers.probabilities

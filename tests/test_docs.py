@@ -38,7 +38,7 @@ def test_the_python_runs(spark, monkeypatch):
     names = {"__name__": "__main__", "spark": spark}
     for page in PAGES:
         for at, block in enumerate(blocks(page, "python")):
-            block = block.replace(RECOMMENDED, str(TINY_BACKBONES / "dinov2"))
+            block = block.replace(RECOMMENDED, str(TINY_BACKBONES / "dinov2")).replace("168", "28")
             exec(compile(block, str(put(f"{page.stem}{at}.py", block).absolute()), "exec"), names)
         for less in least.values():  # the README's search is in MLflow, which is all that later pages need
             less["tracking_uri"] = "none"

@@ -12,6 +12,7 @@ import numpy as np
 
 from sparkml.backbones.features import VIEWS, Chunk, FeatureCache, Rows
 from sparkml.backbones.stored import StoredBackbone
+from sparkml.compat.onednn import never_alone
 from sparkml.dataset import arrays, pixels
 from sparkml.dataset.manifest import Shard
 
@@ -80,7 +81,7 @@ class Extractor:
         import tensorflow as tf
 
         size = _BATCH_ON_GPU if tf.config.get_visible_devices("GPU") else _BATCH_ON_CPU
-        batches = (tf.constant(images[first : first + size]) for first in range(0, len(images), size))
-        rows = Rows(np.concatenate([self.encode(batch) for batch in batches]), labels)
+        batches = (tf.constant(never_alone(images[first : first + size])) for first in range(0, len(images), size))
+        rows = Rows(np.concatenate([self.encode(batch) for batch in batches])[: len(images)], labels)
         self.cache.write(chunk, rows)
         return rows

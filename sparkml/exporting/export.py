@@ -61,7 +61,8 @@ def export(options: ExportOptions) -> Export:
         log.info(f"Exporting {model.name} as {options.format}, and comparing that with the original.")
         with tempfile.TemporaryDirectory(prefix="sparkml-export-") as scratch:
             original, made = fetch_whole(model.folder, Path(scratch, "original")), Path(scratch, "made")
-            run_in_child(partial(_in_child, original, inside(data), recipe, made), os.environ | ON_CPU, "The export")
+            environment = os.environ | ON_CPU | {"TF_ENABLE_ONEDNN_OPTS": "0"}  # see compat/onednn.py
+            run_in_child(partial(_in_child, original, inside(data), recipe, made), environment, "The export")
             record = ExportRecord.read(Local(str(made)))
             _require_agreement(record, options, "Nothing was written.")
             destination.fill(Local(str(made)))

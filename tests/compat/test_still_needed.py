@@ -138,3 +138,13 @@ def test_the_tracer_leaves_cheap_ops_out_when_given_a_plain_3(tmp_path):
     from sparkml.compat.timing import TraceEveryOp
 
     assert (is_traced(3, tmp_path / "plain"), is_traced(TraceEveryOp(), tmp_path / "patched")) == (False, True)
+
+
+@slow
+def test_onednn_leaves_the_weights_of_a_lone_images_convolution_unordered(monkeypatch):
+    monkeypatch.setenv("TF_ENABLE_ONEDNN_OPTS", "1")
+    monkeypatch.setenv("ONEDNN_VERBOSE", "1")
+    said = run_python(
+        "import tensorflow as tf; tf.nn.conv2d(tf.ones((1, 8, 8, 64)), tf.ones((3, 3, 64, 64)), 1, 'SAME')"
+    )
+    assert "wei:f32::blocked:cdba" in next(line for line in said.stdout.splitlines() if "exec,cpu,convolution" in line)

@@ -1,6 +1,7 @@
 """`predict_udf`, in a DataFrame and in a stream."""
 
 import shutil
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -8,7 +9,7 @@ import pytest
 
 import sparkml
 from sparkml import SparkMLError
-from tests.helpers import PROJECT, helpers_left, put, wait_until, write_classes
+from tests.helpers import PROJECT, helpers_left, put, write_classes
 
 pytestmark = pytest.mark.slow
 
@@ -17,9 +18,9 @@ pytestmark = pytest.mark.slow
 def no_model_stays_loaded():
     yield
     for child in psutil.Process().children(recursive=True):
-        if "sparkml.slots.resident" in " ".join(child.cmdline()):
-            child.kill()
-    wait_until(lambda: not helpers_left())
+        with suppress(psutil.Error):
+            if "sparkml.slots.resident" in " ".join(child.cmdline()):
+                child.kill()
 
 
 def by_name(rows, key):

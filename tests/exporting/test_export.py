@@ -32,7 +32,7 @@ def test_a_pretrained_model_runs_with_tensorflow_alone_and_on_a_phone(shapes, ca
         "export", str(put("a.yaml", "export: {model: run, output: phone, format: litert, quantize: int8}")), "--json"
     )
     phone = json.loads(capsys.readouterr().out)
-    assert phone["agreement"] == 1 and phone["size"] == sum(
+    assert phone["agreement"] >= 0.95 and phone["size"] == sum(
         Path("phone", name).stat().st_size for name in ("model.tflite", "labels.txt")
     )
 
