@@ -55,10 +55,18 @@ def cache(photos: Path) -> None:
         cached = timed(sparkml.tune, FINETUNE, data, output="cached", space=space, trials=TRIALS, **same)
         space["fit_cache"] = False
         one_round = timed(sparkml.tune, FINETUNE, data, output="plain", space=space, trials=SLOTS, **same)
-        trial = sparkml.open_search("plain").trials["seconds"].mean()
+        trial = seconds_of_a_trial("plain")
     plain = one_round + (TRIALS / SLOTS - 1) * trial
     print(f"with the cache {cached:.0f} s, features included; without {trial:.0f} s a trial, so {plain:.0f} s")
     print(f"{plain / cached:.1f}x")
+
+
+def seconds_of_a_trial(search: str) -> float:
+    records = [json.loads(line) for file in Path(search, "journal").glob("*.jsonl") for line in file.open()]
+    started, ended = (
+        {each["trial"]: each["time"] for each in records if each["type"] == kind} for kind in ("started", "ended")
+    )
+    return statistics.mean(ended[trial] - started[trial] for trial in ended)
 
 
 def export(photos: Path) -> None:
