@@ -25,6 +25,7 @@ settings.load_profile("seeded")
 
 def pytest_collection_modifyitems(items):
     """The files that are slow throughout go first, so that no worker is left with one at the end."""
+    os.environ.pop("TF_ENABLE_ONEDNN_OPTS", None)  # importing a benchmark has set it
     items.sort(key=lambda item: not item.parent.get_closest_marker("slow"))
 
 

@@ -10,7 +10,6 @@ import typer
 
 import sparkml
 from scripts.option_tables import page_with_table
-from sparkml.backbones.choice import RECOMMENDED
 from sparkml.cli.commands import app
 from sparkml.config.runner import Config
 from sparkml.config.sections import VERBS
@@ -27,7 +26,11 @@ def blocks(page, language):
 @pytest.mark.slow
 def test_the_python_runs(spark, monkeypatch):
     """In one namespace, as a reader would go on from the README. Only the amount of work is cut."""
-    least = {"tune": {"trials": 1, "epochs": 1}, "train": {"epochs": 1}, "profile": {"advice": False, "steps": 1}}
+    least = {
+        "tune": {"trials": 1, "epochs": 1, "parallel": 1},
+        "train": {"epochs": 1},
+        "profile": {"advice": False, "steps": 1},
+    }
     for verb, less in least.items():
         monkeypatch.setattr(
             sparkml, verb, lambda *given, _=(verb, less), **more: VERBS[_[0]](*given, **more | _[1]), False
@@ -38,7 +41,7 @@ def test_the_python_runs(spark, monkeypatch):
     names = {"__name__": "__main__", "spark": spark}
     for page in PAGES:
         for at, block in enumerate(blocks(page, "python")):
-            block = block.replace(RECOMMENDED, str(TINY_BACKBONES / "dinov2")).replace("168", "28")
+            block = re.sub(r"hf://[\w./-]+", str(TINY_BACKBONES / "dinov2"), block).replace("168", "28")
             exec(compile(block, str(put(f"{page.stem}{at}.py", block).absolute()), "exec"), names)
         for less in least.values():  # the README's search is in MLflow, which is all that later pages need
             less["tracking_uri"] = "none"

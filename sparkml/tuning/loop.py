@@ -6,9 +6,10 @@ import math
 import time
 from collections import defaultdict
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import closing, suppress
 
 from sparkml.dataset.watch import DatasetWatch
+from sparkml.errors import SparkMLError
 from sparkml.option_types import seconds
 from sparkml.search.journal import Journal
 from sparkml.search.records import Record
@@ -60,7 +61,12 @@ class SearchLoop:
                 self._driver.begin_turn()
                 tick()
                 self._count_time()
-                self._hear()
+                try:
+                    self._hear()
+                except SparkMLError:  # the reports that came with it still free their trials' older checkpoints
+                    with suppress(OSError, SparkMLError):
+                        self._write()
+                    raise
                 if self._is_out_of_time():
                     self._deadline = math.inf
                     self._driver.time_out()

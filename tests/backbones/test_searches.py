@@ -20,7 +20,7 @@ from tests.helpers import TINY_BACKBONES, search, write_classes, write_table_of
 
 FINETUNE = sparkml.KerasTrainer(sparkml.models.keras_finetune)
 DINO, RESNET = str(TINY_BACKBONES / "dinov2"), str(TINY_BACKBONES / "resnet-basic")
-BY_ACCURACY = {"metric": "val_accuracy", "mode": "max", "sampler": "grid", "epochs": 2}
+BY_ACCURACY = {"metric": "val_accuracy", "mode": "max", "sampler": "grid", "epochs": 2, "parallel": 1}
 
 
 def features_of(data):

@@ -26,7 +26,7 @@ def test_thumbnails_and_scratch_get_a_model_file_and_no_backbone(tmp_path, monke
 def test_without_the_network_it_says_what_to_do():
     write_classes("photos", per_class=4, size=(64, 64))
     closed = {"HF_HOME": os.path.abspath("cache"), "HF_HUB_CACHE": os.path.abspath("cache/hub")}
-    closed["HF_ENDPOINT"] = f"http://127.0.0.1:{servers.free_ports(1)[0]}"
+    closed |= {"HF_ENDPOINT": f"http://127.0.0.1:{servers.free_ports(1)[0]}", "HF_HUB_OFFLINE": "1"}  # so no retries
     done = run("sparkml", "init", "photos", env=os.environ | closed)
     assert "hf download facebook/dinov2-small" in done.stderr and "from scratch" in done.stderr
     assert "backbone" not in Config("sparkml.yaml").sections["tune"]["space"]
@@ -52,6 +52,6 @@ def test_each_kind_of_label_gets_a_valid_config_on_a_backbone(kind, estimator):
 def test_what_it_writes_runs_and_learns(spark, kind, estimator):
     write_starter(str(write_table_of(kind, "photos")), backbone=DINO, estimator=estimator)
     less = ["tune.trials=1", "tune.epochs=3", "tune.space.lr=0.1", "tune.space.batch_size=2", "tune.space.dropout=0"]
-    results = Config("sparkml.yaml", [*less, "tune.tracking_uri=none"]).run()
+    results = Config("sparkml.yaml", [*less, "tune.tracking_uri=none", "tune.parallel=1"]).run()
     score = results["tune"].best.score
     assert (score < 30 if kind == "number" else score == 1) and results["evaluate"].skipped == 0

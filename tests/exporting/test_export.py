@@ -24,7 +24,7 @@ DATA = {"data": GOLDEN / "dataset-1"}
 def test_a_pretrained_model_runs_with_tensorflow_alone_and_on_a_phone(shapes, capsys):
     space = {"backbone": "hf://timm/resnet18.a1_in1k", "lr": 0.01, "batch_size": 4}
     trainer = sparkml.KerasTrainer(sparkml.models.keras_finetune)
-    result = search(trainer, shapes, space=space, trials=1, epochs=3)
+    result = search(trainer, shapes, space=space, trials=1, epochs=3, parallel=1)
     shipped = sparkml.export(result, "shipped")
     assert (shipped.agreement, shipped.images) == (1, 120) and shipped.latency_ms > 0
     capsys.readouterr()
