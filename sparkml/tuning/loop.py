@@ -63,7 +63,7 @@ class SearchLoop:
                 self._count_time()
                 try:
                     self._hear()
-                except SparkMLError:  # the reports that came with it still free their trials' older checkpoints
+                except (OSError, SparkMLError):  # the reports that came with it still free older checkpoints
                     with suppress(OSError, SparkMLError):
                         self._write()
                     raise
