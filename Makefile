@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
 RUN := PATH="$(BIN):$$PATH" scripts/with-java
-BY_FILE := --dist loadfile --no-loadscope-reorder
+TWO := -n 2 --dist loadfile --no-loadscope-reorder
 
 .PHONY: demo test test-quick test-classic test-gpu lint install
 
@@ -10,12 +10,11 @@ demo: install
 	$(RUN) sparkml demo
 	@echo "(First run: source .venv/bin/activate)"
 
-# Three workers on two cores, since many tests wait for a server or a timeout.
 test: install
-	$(RUN) pytest -n 3 $(BY_FILE)
+	$(RUN) pytest $(TWO)
 
 test-quick: install
-	$(RUN) pytest -n 2 $(BY_FILE) -m "not slow"
+	$(RUN) pytest $(TWO) -m "not slow"
 
 test-classic: .venv-classic/installed
 	PATH="$(CURDIR)/.venv-classic/bin:$$PATH" scripts/with-java pytest tests/test_stacks.py tests/test_golden.py
