@@ -90,6 +90,10 @@ def prepare(
     transform: Annotated[str | None, Option(help="A function for each image, such as steps.py:crop.")] = None,
     max_rejected: Annotated[float | None, Option(help="The share of images that may be bad. Default: 0.05.")] = None,
     seed: Annotated[int | None, Option(help="Decides the splits and the order. Default: 0.")] = None,
+    update: Annotated[bool, Option("--update", help="Bring the dataset up to date, as a new version.")] = False,
+    max_removed: Annotated[
+        float | None, Option(help="The share of images that an update may remove. Default: 0.25.")
+    ] = None,
     overwrite: Overwrite = False,
     as_json: AsJson = False,
 ) -> None:
@@ -198,6 +202,20 @@ def verify(
     from sparkml.cli.render import show_faults
 
     show_faults(path, as_json)
+
+
+@app.command(epilog="Example: sparkml prune data/flowers --keep 2")
+def prune(
+    path: Annotated[str, Argument(help="A dataset's folder.")],
+    keep: Annotated[int, Option(min=1, help="How many of the newest versions stay.")] = 1,
+    dry_run: Annotated[bool, Option("--dry-run", help="Only say what would go.")] = False,
+    yes: Annotated[bool, Option("--yes", help="Do not ask. Without a terminal, it never does.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Delete a dataset's earlier versions. It first says what that frees."""
+    from sparkml.cli.datasets import run_prune
+
+    run_prune(path, keep, dry_run=dry_run, yes=yes, as_json=as_json)
 
 
 @app.command(epilog="Example: sparkml sync runs/flowers")

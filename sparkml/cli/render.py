@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import json
 import math
-import os
-import shlex
 from collections.abc import Iterable
 from functools import partial
 from typing import Any, NamedTuple
@@ -16,6 +14,8 @@ from rich.table import Table
 from rich.text import Text
 
 from sparkml import pages
+from sparkml.cli import datasets
+from sparkml.cli.datasets import near
 from sparkml.dataset import manifest
 from sparkml.dataset.dataset import Dataset, open_dataset
 from sparkml.doctor import Finding
@@ -93,7 +93,7 @@ def _finite(metrics: dict[str, float]) -> dict[str, float | None]:
 
 def show_faults(path: str, as_json: bool) -> None:
     """Checks a dataset or a search, and raises a SparkMLError that names each fault."""
-    from sparkml.dataset.verify import faults
+    from sparkml.dataset.verify import faults_of_all_versions
 
     folder = locate(path)
     if journal.has_journal(folder):
@@ -105,14 +105,14 @@ def show_faults(path: str, as_json: bool) -> None:
     else:
         data = open_either(path)
         assert isinstance(data, Dataset)
-        found, way_on = faults(inside(data).folder, inside(data).manifest), []
+        found, way_on = faults_of_all_versions(inside(data).folder, inside(data).manifest), []
         checked = f"{sum(data.counts.values()):,} records, and every checksum holds"
     if as_json:
         print(json.dumps({"path": str(folder), "ok": not found, "faults": found}, indent=1))
     if found:
         raise SparkMLError("\n".join([f"{folder} has {plural(len(found), 'bad file')}.", *found, *way_on]))
     if not as_json:
-        print(f"{_near(str(folder))} is sound: {checked}.")
+        print(f"{near(str(folder))} is sound: {checked}.")
 
 
 def show_findings(found: Iterable[Finding], as_json: bool) -> None:
@@ -140,9 +140,7 @@ def _plain(result: Any) -> Any:
     if isinstance(result, dict):
         return {verb: _plain(each) for verb, each in result.items()}
     if isinstance(result, Dataset):
-        fields = {key: getattr(result, key) for key in ("path", "shape", "label_kind", "classes", "counts")}
-        sizes = {key: len(getattr(result, key)) for key in ("rejected", "ignored", "duplicates")}
-        return {**fields, "encoding": inside(result).manifest.encoding, **sizes}
+        return datasets.plain(result)
     if isinstance(result, Written):
         return result._asdict()
     if isinstance(result, Evaluation):
@@ -179,38 +177,12 @@ def _plain_trial(trial: Any) -> dict[str, Any]:
     return fields | {"before_change": bool(trial.changes), "params": trial.params, "metrics": _finite(trial.metrics)}
 
 
-def _near(path: str) -> str:
-    """As it would be typed here."""
-    return shlex.quote(path.removeprefix(os.getcwd() + os.sep))
-
-
 def _dataset(data: Dataset, console: Console) -> None:
-    stored = inside(data).manifest
-    size = sum(shard.bytes for shard in stored.shards) / 1e6
-    labels = f"{plural(len(data.classes), 'class')}: {some(data.classes, 12)}" if data.classes else data.label_kind
-    lines = [
-        f"Dataset {_near(data.path)}",
-        f"  images      {' x '.join(map(str, data.shape))}, {stored.encoding}",
-        f"  shards      {len(stored.shards):,}, with {size:,.1f} MB in all",
-        f"  splits      {', '.join(f'{name} {count:,}' for name, count in data.counts.items())}",
-        f"  labels      {labels or 'none'}",
-    ]
-    if stored.columns:
-        lines.append(f"  columns     {some(stored.columns, 20)}")
-    for title, table in (("rejected", data.rejected), ("ignored", data.ignored)):
-        if len(table):
-            lines.append(f"  {title:<11} {len(table):,}")
-            lines += [f"    {row.id}: {row.reason}" for row in table.head(_PROBLEMS).itertuples()]
-    twins = data.duplicates
-    if len(twins):
-        sets = plural(twins["group"].nunique(), "set")
-        conflicts = twins[twins["conflict"]]["group"].nunique()
-        lines.append(f"  duplicates  {sets} of identical files, {conflicts:,} with conflicting labels")
-    console.print("\n".join(lines), soft_wrap=True)
+    console.print("\n".join(datasets.lines_about(data)), soft_wrap=True)
 
 
 def _search(search: SearchResult, console: Console) -> None:
-    state, status, path = inside(search).state, _status(search), _near(search.path)
+    state, status, path = inside(search).state, _status(search), near(search.path)
     console.print(f"\nSearch {path}, {status}: {leaderboard.counts_line(state)}\n", soft_wrap=True)
     shown = leaderboard.leaders(state, _LEADERS) + leaderboard.unfinished(state)[:_LEADERS]
     if shown:
@@ -292,7 +264,7 @@ def _evaluation(evaluation: Evaluation, console: Console) -> None:
 def _export(export: Export, console: Console) -> None:
     quantize = inside(export).recipe.quantize
     lines = [
-        f"\nExport {_near(export.path)}",
+        f"\nExport {near(export.path)}",
         f"  format      {export.format}" + (f", {quantize}" if quantize else ""),
         f"  agreement   {export.agreement:.1%} of {plural(export.images, 'image')} get the original's answer",
         f"  difference  {export.largest_difference:.2g} at most",
@@ -318,5 +290,5 @@ def _profile(profile: Profile, console: Console) -> None:
 
 def _written(written: Written, console: Console) -> None:
     console.print(
-        f"{_near(written.path)} has {plural(written.rows, 'row')}, {written.errors:,} with an error.", soft_wrap=True
+        f"{near(written.path)} has {plural(written.rows, 'row')}, {written.errors:,} with an error.", soft_wrap=True
     )

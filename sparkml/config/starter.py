@@ -6,9 +6,8 @@ import json
 import os
 import re
 import tempfile
-from collections import Counter
-from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import jinja2
 import pyarrow as pa
@@ -19,12 +18,17 @@ from sparkml.config import sizing
 from sparkml.config.schema import schema_text
 from sparkml.errors import SparkMLError, UsageError, some
 from sparkml.labels import CLASS, MULTILABEL, NUMBER, LabelKind
-from sparkml.logs import log, plural, quietly
+from sparkml.logs import log, plural
+from sparkml.preprocess import marks
+from sparkml.preprocess.classes import in_label_order
+from sparkml.preprocess.geometry import choose_geometry
+from sparkml.preprocess.images import Geometry
 from sparkml.preprocess.items import Reader
 from sparkml.preprocess.options import DatasetOptions
-from sparkml.preprocess.plan import Plan, make_plan
+from sparkml.preprocess.regrouping import COUNT, tally
+from sparkml.preprocess.rows import has
 from sparkml.preprocess.sources import open_source
-from sparkml.preprocess.workspace import Step, Workspace
+from sparkml.preprocess.workspace import InProcess
 from sparkml.storage import locate
 
 _CONFIG, _MODEL, _SCHEMA = "sparkml.yaml", "model.py", "sparkml.schema.json"
@@ -33,31 +37,34 @@ _LARGEST_FROM_SCRATCH = 96  # pixels a side. A first search should end in minute
 _LARGEST_THUMBNAIL = 32  # images of up to this size, such as digits, are not taken for photos
 
 
-class _InProcess(Workspace):
-    """Only reading is needed, and for most sources that is over before Spark would have started."""
+class _Survey(NamedTuple):
+    """What `prepare` would make of a source. `class_sizes` has the number of images of each class."""
 
-    def chunks(self, table: pa.Table, fewest: int = 0, most: int = 0) -> list[pa.Table]:
-        return [table]
+    images: int
+    kind: LabelKind
+    geometry: Geometry
+    class_sizes: dict[str, int]
 
-    def map(self, title: str, step: Step, inputs: Sequence[pa.Table]) -> list[pa.Table]:
-        return [step(each) for each in inputs]
 
-
-def _survey(source: str) -> tuple[Plan, LabelKind]:
-    """What `prepare` would make of a source, and the kind of its labels."""
+def _survey(source: str) -> _Survey:
     with tempfile.TemporaryDirectory(prefix="sparkml-init-") as scratch:
-        workspace, options = _InProcess(locate(scratch), None), DatasetOptions.check({})
+        workspace, options = InProcess(locate(scratch)), DatasetOptions.check({})
         listing = open_source(source, options, workspace).read()
-        if not listing.items["problem"].null_count:
+        items, kind = listing.items.unless(has("problem")).stored(), listing.label_kind
+        if not items.count():
             raise SparkMLError(f"There are no images in {source}. Give a folder of class folders, such as cat/1.jpg.")
-        kind = listing.label_kind
         if kind is None or kind not in _KINDS:
             found = f"{kind.name} labels" if kind else "no labels"
             raise SparkMLError(
                 f"{source} has {found}, and init has no such model. Put each class in a folder, or write your own."
             )
-        with quietly(warnings_too=True):
-            return make_plan(listing, options, Reader(listing.root, workspace.temporary), None, None), kind
+        reader = Reader(listing.root, workspace.temporary)
+        geometry = choose_geometry(marks.shuffled(items, options.seed), options, reader, None)
+        sizes = dict.fromkeys(listing.classes or (), 0)
+        if kind.has_classes:
+            labels = items.map(lambda table: pa.table({"label": kind.flattened(table["label"].combine_chunks())}))
+            sizes |= {row["label"]: row[COUNT] for row in tally(labels, "label").collect().to_pylist()}
+        return _Survey(items.count(), kind, geometry, sizes)
 
 
 def _require_free(*names: str) -> None:
@@ -105,8 +112,8 @@ def write_starter(source: str, *, estimator: bool = False, scratch: bool = False
     if scratch and backbone:
         raise UsageError("--scratch trains without a backbone. Give either that or --backbone.")
     _require_free(_CONFIG)
-    plan, kind = _survey(source)
-    count, geometry = len(plan.items), plan.geometry
+    count, kind, geometry, sizes = _survey(source)
+    classes = in_label_order(sizes)
     longest, is_photo = max(geometry.height, geometry.width), min(geometry.height, geometry.width) > _LARGEST_THUMBNAIL
     if backbone or (is_photo and not scratch):
         backbone = _backbone_for_photos(backbone)
@@ -125,8 +132,8 @@ def write_starter(source: str, *, estimator: bool = False, scratch: bool = False
             estimate = (
                 f"It trains heads on {backbone}, and takes roughly {_about(seconds)} on this machine's {device}.\n"
             )
-    class_sizes = Counter(plan.items["label"].to_pylist()).values() if kind is CLASS else [1]
-    seen = plural(count, "image") + (f" in {plural(len(plan.classes), 'class')}" if plan.classes else "")
+    class_sizes = list(filter(None, sizes.values())) if kind is CLASS else [1]
+    seen = plural(count, "image") + (f" in {plural(len(classes), 'class')}" if classes else "")
     templates = jinja2.Environment(loader=jinja2.PackageLoader("sparkml"), trim_blocks=True, keep_trailing_newline=True)
     for name, template in files.items():
         text = templates.get_template(f"starter_{template}.txt").render(
@@ -148,5 +155,5 @@ def write_starter(source: str, *, estimator: bool = False, scratch: bool = False
     if not os.path.lexists(_SCHEMA):
         Path(_SCHEMA).write_text(schema_text())
         written.append(_SCHEMA)
-    classes = f": {some(plan.classes, 8)}" if plan.classes else ""
-    return f"Found {seen}{classes}.\nWrote {', '.join(written)}.\n{estimate}Next, run: sparkml run {_CONFIG}"
+    named = f": {some(classes, 8)}" if classes else ""
+    return f"Found {seen}{named}.\nWrote {', '.join(written)}.\n{estimate}Next, run: sparkml run {_CONFIG}"

@@ -6,10 +6,11 @@ import random
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
-from sparkml.dataset.manifest import Manifest, Shard, cut
+from sparkml.dataset import versions
+from sparkml.dataset.manifest import REPORT, Manifest, Shard, cut
 from sparkml.dataset.stored import StoredDataset
 from sparkml.errors import SparkMLError, UsageError
-from sparkml.handles import Handle
+from sparkml.handles import Handle, inside
 from sparkml.spark.types import DataFrame, SparkSession
 from sparkml.storage import Local, Location, PathLike, locate
 from sparkml.storage.causes import stopping_plainly
@@ -58,12 +59,18 @@ class Dataset(Handle[StoredDataset]):
         return self._manifest.fingerprint
 
     def __repr__(self) -> str:
-        return f"Dataset({self.path!r}, shape={self.shape}, classes={len(self.classes)}, counts={self.counts})"
+        version = f"version={self.version}, " if self.version > 1 else ""
+        return f"Dataset({self.path!r}, {version}shape={self.shape}, classes={len(self.classes)}, counts={self.counts})"
 
     @property
     def path(self) -> str:
         """The dataset's folder."""
         return str(self._folder)
+
+    @property
+    def version(self) -> int:
+        """Which version of the dataset this is. It counts from 1, and each update that changes something adds 1."""
+        return self._manifest.version
 
     @property
     def classes(self) -> list[str]:
@@ -246,27 +253,40 @@ class Dataset(Handle[StoredDataset]):
     def _repr_html_(self) -> str:
         from sparkml.pages import framed
 
-        return framed((self._folder / "report.html").read())
+        kept = self._folder / versions.kept_name(REPORT, self.version)  # it is there once a newer version is
+        return framed((kept if kept.exists() else self._folder / REPORT).read())
 
 
-def open_dataset(path: PathLike) -> Dataset:
+def open_dataset(path: PathLike, *, version: int | None = None) -> Dataset:
     """Opens a dataset. It needs no Spark.
 
     Args:
         path: The `output` of a call of `prepare`.
+        version: An earlier version, counted from 1. By default it is the newest.
 
     Returns:
         The dataset.
 
     Raises:
-        SparkMLError: If the folder holds no dataset, or a damaged manifest.
+        SparkMLError: If the folder holds no dataset, a damaged manifest, or no such version.
 
     Example:
         >>> data = sparkml.open_dataset("data/flowers")
     """
     folder = locate(path)
+    if version is not None and (isinstance(version, bool) or not hasattr(version, "__index__") or version < 1):
+        raise UsageError(f"version should be a whole number of at least 1, but is {version!r}.")
     with stopping_plainly(folder, "Then open it again."):
-        return Dataset(folder, Manifest.read(folder))
+        return Dataset(folder, versions.read(folder, version))
+
+
+def version_with(data: Dataset, fingerprint: str) -> Dataset | None:
+    """This dataset, or the newest other version in its folder, if that has the fingerprint."""
+    stored = inside(data)
+    if stored.manifest.fingerprint == fingerprint:
+        return data
+    manifest = versions.with_fingerprint(stored.folder, fingerprint)
+    return None if manifest is None else Dataset(stored.folder, manifest)
 
 
 def as_dataset(data: Dataset | PathLike) -> Dataset:

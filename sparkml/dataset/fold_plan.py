@@ -60,7 +60,9 @@ class FoldPlan:
         kind, strata = manifest.kind, np.zeros(len(ids), np.int64)
         if kind:
             stored = labels if kind.is_list else [each[0] for each in labels]
-            strata = kind.strata(pa.array(stored, manifest.schema.field("label").type))
+            stored = pa.array(stored, manifest.schema.field("label").type)
+            values = kind.flattened(stored).to_numpy()
+            strata = kind.strata(stored, kind.landmarks(values, np.ones(len(values), np.int64)))
         hashes = splits.stable_hashes(pa.chunked_array([ids], pa.string()), 0, "fold")
         folds = splits.assign_evenly(count, strata, together, hashes)
         if len(set(folds)) < count:

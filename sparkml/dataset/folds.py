@@ -68,7 +68,8 @@ def write(data: StoredDataset, plan: FoldPlan, folder: Location) -> StoredDatase
             fold_of[shards[-1].name] = fold
             Path(scratch, shards[-1].name).write_bytes(content)
         about = {"of": original.fingerprint, "shards": fold_of, "class_counts": plan.class_counts}
-        whole = replace(original, shards=shards + untouched, files=kept, request=original.request | {"folds": about})
+        request = original.request | {"folds": about}
+        whole = replace(original, shards=shards + untouched, files=kept, request=request, catalog=None, departed=None)
         first = view(StoredDataset(folder, whole), 0)
         first.manifest.write(local)
 

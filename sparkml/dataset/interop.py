@@ -61,7 +61,7 @@ def tfds_files(name: str, manifest: Manifest, always_present: set[str]) -> dict[
                 "name": split,
                 "shardLengths": [shard.records for shard in shards],
                 "numBytes": sum(shard.bytes for shard in shards),
-                "filepathTemplate": f"{{SPLIT}}-{manifest.fingerprint[:8]}-{{SHARD_X_OF_Y}}.tfrecords",
+                "filepathTemplate": f"{{SPLIT}}-{shards[0].name.split('-')[1]}-{{SHARD_X_OF_Y}}.tfrecords",
             }
         )
     name = re.sub(r"[^a-z0-9]+", "_", name.lower()).strip("_")

@@ -4,14 +4,16 @@ import json
 from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from sparkml.errors import SparkMLError, UsageError, check_format_version
+from sparkml.errors import SparkMLError, UsageError, check_format_version, some
 from sparkml.storage import Location
 
 if TYPE_CHECKING:
     from sparkml.labels import LabelKind
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 NAME = "manifest.json"
+REPORT = "report.html"
+CATALOG = "catalog/"  # the folder of the files that only an update reads
 TRANSFORM = "transform.pkl"  # the user's function, which only `predict` runs, from a model's copy
 
 
@@ -24,6 +26,39 @@ class Shard:
     records: int
     bytes: int
     checksum: str  # XXH3-64 of the whole file
+    since: int = 1  # the version in which its images arrived. They are no fair sample of those of other versions.
+
+
+@dataclass(frozen=True)
+class Changes:
+    """How a version differs from the one before. An image counts once, under the first of these that is true of it.
+
+    Attributes:
+        added: Images that the earlier version lacks.
+        removed: Images that this version lacks.
+        changed: Images with the same id, and other pixels.
+        relabelled: Images with another label.
+        renamed: Images with another id.
+        edited: Images with another value in one of the source's other columns.
+        new_classes: The classes that were added, at the end.
+    """
+
+    added: int
+    removed: int
+    changed: int
+    relabelled: int
+    renamed: int
+    edited: int
+    new_classes: list[str]
+
+    @property
+    def counts(self) -> dict[str, int]:
+        """Those of the numbers that are not 0, by name."""
+        return {name: count for name, count in vars(self).items() if isinstance(count, int) and count}
+
+    def __str__(self) -> str:
+        text = ", ".join(f"{count:,} {name}" for name, count in self.counts.items()) or "the same images"
+        return f"{text}; new classes: {some(self.new_classes)}" if self.new_classes else text
 
 
 class Piece(NamedTuple):
@@ -49,9 +84,26 @@ def cut(shards: list[Shard], index: int, parts: int) -> list[Piece]:
     return pieces or [Piece(shards[0], 0, 0)]
 
 
+def in_lanes(pieces: list[Piece], most: int) -> list[list[Piece]]:
+    """Keeps the pieces of each version together. With more than `most` versions, the smaller ones share lanes."""
+    cohorts: dict[int, list[Piece]] = {}
+    for piece in pieces:
+        cohorts.setdefault(piece.shard.since, []).append(piece)
+
+    def size(lane: list[Piece]) -> int:
+        return sum(piece.records for piece in lane)
+
+    lanes: list[list[Piece]] = [[] for _ in range(min(most, len(cohorts)))]
+    for cohort in sorted(cohorts.values(), key=size, reverse=True):
+        min(lanes, key=size).extend(cohort)
+    return lanes
+
+
 @dataclass(frozen=True)
 class Manifest:
     """What a dataset holds. A stored transform may name this class, so it must not move.
+
+    Such a transform may also hold one that lacks the newer attributes, so those need plain defaults.
 
     Attributes:
         encoding: How a record holds its pixels: `raw`, `jpeg` or `png`.
@@ -67,6 +119,10 @@ class Manifest:
         tables: The file of each of the tables `rejected`, `ignored` and `duplicates`.
         fingerprint: A digest of the shards' content.
         request: What was asked for, by which `prepare` recognises the same call again.
+        version: It counts from 1, and each update that changes something adds 1.
+        changes: What that update changed.
+        catalog: For each shard's name, the file that describes its images. Format version 1 has none.
+        departed: The file that lists the images which earlier versions had, if any were removed.
     """
 
     encoding: str
@@ -82,6 +138,15 @@ class Manifest:
     tables: dict[str, str]
     fingerprint: str
     request: dict[str, Any]
+    version: int = 1
+    changes: Changes | None = None
+    catalog: dict[str, str] | None = None
+    departed: str | None = None
+
+    @property
+    def images(self) -> int:
+        """How many images all its splits have."""
+        return sum(shard.records for shard in self.shards)
 
     @property
     def kind(self) -> "LabelKind | None":
@@ -112,23 +177,29 @@ class Manifest:
             columns["label"] = self.kind.feature_type
         return pa.schema({name: described_type(kind) for name, kind in (columns | self.columns).items()})
 
+    def to_bytes(self) -> bytes:
+        """The content of its file."""
+        return json.dumps({"format_version": FORMAT_VERSION, **asdict(self)}, indent=1).encode()
+
     def write(self, folder: Location) -> None:
         """Stores it in a dataset's folder."""
-        (folder / NAME).write_json({"format_version": FORMAT_VERSION, **asdict(self)}, durable=True, indent=1)
+        (folder / NAME).write(self.to_bytes(), durable=True)
 
     @classmethod
-    def read(cls, folder: Location) -> "Manifest":
+    def read(cls, folder: Location, file: str = NAME) -> "Manifest":
         """The manifest in a dataset's folder. A missing, damaged or newer one raises a SparkMLError."""
-        path = folder / NAME
+        path = folder / file
         try:
             stored = json.loads(path.read())
             check_format_version(str(path), stored.pop("format_version"), FORMAT_VERSION)
             stored["shape"] = tuple(stored["shape"])
             stored["shards"] = [Shard(**shard) for shard in stored["shards"]]
-            for name in (*stored["files"], *(shard.name for shard in stored["shards"])):
+            stored["changes"] = Changes(**stored["changes"]) if stored.get("changes") else None
+            files = (name.removeprefix(CATALOG) for name in stored["files"])
+            for name in (*files, *(shard.name for shard in stored["shards"])):
                 if "/" in name or name in ("", ".", ".."):
                     raise ValueError(f"it lists {name!r}, which is not in its folder")
-            return cls(**{name: stored[name] for name in cls.__dataclass_fields__})
+            return cls(**{name: stored[name] for name in cls.__dataclass_fields__ if name in stored})
         except (FileNotFoundError, NotADirectoryError):
             found = f"it has no {NAME}" if folder.exists() else "there is no such folder"
             raise SparkMLError(f"{folder} is not a dataset: {found}. Make one with `sparkml prepare`.") from None

@@ -14,15 +14,16 @@ LEDGER = "dataset"
 
 
 def files_of(manifest: Manifest) -> list[File]:
-    """Every file of a dataset.
+    """Every file of one version of a dataset, and `manifest.json`.
 
-    Shards, their indexes and the tables are named for their content, so they stay ours when they are damaged, and
-    `overwrite=True` can mend them. A name such as `report.html` is ours only while the content is.
+    Shards, their indexes, the catalog and the tables are named for their content, so they stay ours when they are
+    damaged, and `overwrite=True` can mend them. A name such as `report.html` is ours only while the content is.
     """
     files = [File(shard.name) for shard in manifest.shards]
     named_for_content = {*manifest.tables.values(), *(f"{shard.name}.idx" for shard in manifest.shards)}
     for name, known in manifest.files.items():
-        files.append(File(name) if name in named_for_content else File(name, known["bytes"], known["checksum"]))
+        is_named_for_content = name in named_for_content or name.startswith(manifests.CATALOG)
+        files.append(File(name) if is_named_for_content else File(name, known["bytes"], known["checksum"]))
     return [*files, File(manifests.NAME)]
 
 

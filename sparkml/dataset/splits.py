@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
+from itertools import repeat
+from typing import NamedTuple
+
 import numpy as np
 import pyarrow as pa
 import xxhash
 
-FREE = -1  # the source left this image's split open
+FREE = -1  # this image's split is still open
+ALONE = -1  # this image is in no group
 
 
 def stable_hashes(ids: pa.ChunkedArray, seed: int, purpose: str) -> np.ndarray:
     """A random number for each id, which is the same on any machine. Each `purpose` has its own numbers."""
     # Part of the dataset format: another digest would move images between splits.
     salt = xxhash.xxh3_64_intdigest(purpose.encode(), seed)
-    texts = (text for batch in pa.table({"id": ids}).to_batches(100_000) for text in batch["id"].to_pylist())
-    return np.fromiter((xxhash.xxh3_64_intdigest(text.encode(), salt) for text in texts), np.uint64, len(ids))
+    texts = ids.cast(pa.large_binary()).fill_null(b"").to_numpy(zero_copy_only=False)
+    return np.fromiter(map(xxhash.xxh3_64_intdigest, texts, repeat(salt)), np.uint64, len(ids))
 
 
 def join_groups(*keys: np.ndarray) -> np.ndarray:
@@ -31,38 +35,61 @@ def join_groups(*keys: np.ndarray) -> np.ndarray:
     ]
 
 
-def assign(
-    shares: np.ndarray, strata: np.ndarray, groups: np.ndarray, hashes: np.ndarray, fixed: np.ndarray
-) -> np.ndarray:
-    """The index into `shares` for each row. `fixed` is FREE, or the index that the row must get."""
+class Cells(NamedTuple):
+    """The images to be split, in cells of those that are alike. Each attribute has a value for each cell.
+
+    Attributes:
+        strata: Their stratum.
+        groups: The number of their group, or ALONE.
+        fixed: FREE, or the index of the split that they have to get.
+        counts: How many they are.
+        hashes: The least of their hashes.
+    """
+
+    strata: np.ndarray
+    groups: np.ndarray
+    fixed: np.ndarray
+    counts: np.ndarray
+    hashes: np.ndarray
+
+
+def assign(shares: np.ndarray, cells: Cells) -> tuple[np.ndarray, np.ndarray]:
+    """Places the groups, and then works out how the single images are to fill the splits up.
+
+    Returns:
+        For each cell, its index into `shares`, or FREE if its images are single. Then, for each stratum and split, how
+        many single images go there. In the order of their hashes, those fill one split after another.
+    """
+    strata, groups, fixed, counts, hashes = cells
     chosen = fixed.copy()
-    sizes = np.bincount(strata)
+    sizes = np.bincount(strata, counts).astype(np.int64)
     filled = np.zeros((len(sizes), len(shares)))
-    np.add.at(filled, (strata[fixed != FREE], fixed[fixed != FREE]), 1)
+    np.add.at(filled, (strata[fixed != FREE], fixed[fixed != FREE]), counts[fixed != FREE])
     quotas = _quotas(sizes, shares)
 
-    members = np.bincount(groups)[groups]
-    rows = np.flatnonzero((members > 1) & (fixed == FREE))
+    members = np.bincount(groups + 1, counts)[groups + 1]
+    rows = np.flatnonzero((groups != ALONE) & (members > 1) & (fixed == FREE))
     rows = rows[np.lexsort((hashes[rows], groups[rows]))]
     large_groups = np.split(rows, np.flatnonzero(np.diff(groups[rows])) + 1) if len(rows) else []
-    large_groups.sort(key=lambda group_rows: (-len(group_rows), hashes[group_rows[0]]))
+    large_groups.sort(key=lambda group_rows: (-members[group_rows[0]], hashes[group_rows[0]]))
     ideal = np.outer(sizes, shares)
     for group_rows in large_groups:
         # It goes to the split that is furthest below its quota of the group's classes. Half of the group counts as
         # being there already, so that a large group does not overfill a small split.
-        its_strata, counts = np.unique(strata[group_rows], return_counts=True)
-        split = (counts[:, None] * (filled[its_strata] + counts[:, None] / 2) / ideal[its_strata]).sum(axis=0).argmin()
+        its_strata, places = np.unique(strata[group_rows], return_inverse=True)
+        adds = np.bincount(places, counts[group_rows])
+        split = (adds[:, None] * (filled[its_strata] + adds[:, None] / 2) / ideal[its_strata]).sum(axis=0).argmin()
         chosen[group_rows] = split
-        filled[its_strata, split] += counts
+        filled[its_strata, split] += adds
 
-    rows = np.flatnonzero(chosen == FREE)
-    rows = rows[np.lexsort((hashes[rows], strata[rows]))]
-    for alike in np.split(rows, np.flatnonzero(np.diff(strata[rows])) + 1) if len(rows) else []:
-        room = np.maximum(quotas[strata[alike[0]]] - filled[strata[alike[0]]], 0)
-        chosen[alike] = np.repeat(np.arange(len(shares)), _apportion(room * len(alike) / room.sum(), len(alike)))
+    singles = np.zeros(filled.shape, np.int64)
+    for stratum, count in enumerate(np.bincount(strata[chosen == FREE], counts[chosen == FREE]).astype(np.int64)):
+        if count:
+            room = np.maximum(quotas[stratum] - filled[stratum], 0)
+            singles[stratum] = _apportion(room * count / room.sum(), count)
 
-    _leave_none_empty(chosen, len(shares), large_groups)
-    return chosen
+    _leave_none_empty(chosen, singles.sum(axis=0), large_groups)
+    return chosen, singles
 
 
 def assign_evenly(parts: int, strata: np.ndarray, groups: np.ndarray, hashes: np.ndarray) -> np.ndarray:
@@ -104,10 +131,10 @@ def _quotas(sizes: np.ndarray, shares: np.ndarray) -> np.ndarray:
     return quotas
 
 
-def _leave_none_empty(chosen: np.ndarray, splits: int, large_groups: list[np.ndarray]) -> None:
+def _leave_none_empty(chosen: np.ndarray, singles: np.ndarray, large_groups: list[np.ndarray]) -> None:
     """With a few large groups, such as three cameras, each split still gets one."""
-    for split in range(splits):
-        if large_groups and not (chosen == split).any():
+    for split, has_singles in enumerate(singles):
+        if large_groups and not has_singles and not (chosen == split).any():
             homes = np.array([chosen[group_rows[0]] for group_rows in large_groups])
             spare = np.flatnonzero(np.bincount(homes)[homes] > 1)
             if len(spare):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -62,6 +63,20 @@ class StoredDataset:
 
         with (self.folder / self.manifest.tables[name]).open() as file:
             return parquet.ParquetFile(file).read()
+
+    def table_in_parts(self, name: str) -> Iterator[Any]:
+        """The same table a batch at a time, for it may have as many rows as the dataset has images."""
+        from pyarrow import parquet
+
+        with (self.folder / self.manifest.tables[name]).open() as file:
+            yield from parquet.ParquetFile(file).iter_batches(use_threads=False)
+
+    def table_length(self, name: str) -> int:
+        """The number of its rows."""
+        from pyarrow import parquet
+
+        with (self.folder / self.manifest.tables[name]).open() as file:
+            return parquet.ParquetFile(file).metadata.num_rows
 
     def label_spread(self) -> tuple[float, float]:
         """The mean and the standard deviation of labels that are numbers, in the first training shard."""

@@ -10,11 +10,11 @@ import tensorflow as tf
 
 from sparkml import resources
 from sparkml.dataset import arrays
-from sparkml.dataset.manifest import Manifest, Piece
+from sparkml.dataset.manifest import Manifest, Piece, in_lanes
 from sparkml.storage import Local, Location
 from sparkml.tfrecord.framing import read_records
 
-_SHARDS_AT_ONCE = 8
+_SHARDS_AT_ONCE, _MOST_LANES = 8, 8
 _SHUFFLE_RECORDS = 10_000
 _GATHERED_BYTES = 2**21
 
@@ -101,18 +101,39 @@ def _reader(folder: Location, pieces: list[Piece]) -> Callable[[Any], Any]:
     return without_autograph(records)
 
 
+def _mixed(folder: Location, pieces: list[Piece], seed: int) -> Any:
+    """The records of several shards at a time, in a new order on every pass.
+
+    The images of one update may all be of one class, or from one camera. So their shards have a lane of their own,
+    which is drawn from evenly over the whole pass.
+    """
+    is_local, lanes = isinstance(folder, Local), in_lanes(pieces, _MOST_LANES)
+    # A remote shard is held whole while it is read.
+    most_at_once = _SHARDS_AT_ONCE if is_local else 2 if len(lanes) == 1 else 1
+
+    def stream(lane: list[Piece]) -> Any:
+        at_once = min(len(lane), most_at_once)
+        threads = None if is_local else at_once  # so that downloads go on beside the training
+        indices = tf.data.Dataset.range(len(lane)).shuffle(len(lane), seed)
+        return indices.interleave(_reader(folder, lane), at_once, 16, threads)
+
+    if len(lanes) == 1:
+        return stream(lanes[0])
+    sizes = np.array([sum(piece.records for piece in lane) for lane in lanes])
+    return tf.data.Dataset.sample_from_datasets(
+        list(map(stream, lanes)), (sizes / sizes.sum()).tolist(), seed, rerandomize_each_iteration=True
+    )
+
+
 def from_shards(folder: Location, pieces: list[Piece], manifest: Manifest, batch_size: int, seed: int | None) -> Any:
     """Batches that are streamed from shards. Without a `seed`, records come in stored order."""
-    count, indices = sum(piece.records for piece in pieces), tf.data.Dataset.range(len(pieces))
-    is_local, read = isinstance(folder, Local), _reader(folder, pieces)
+    count = sum(piece.records for piece in pieces)
     if seed is None:
-        records = indices.flat_map(read)
+        records = tf.data.Dataset.range(len(pieces)).flat_map(_reader(folder, pieces))
     else:
         record_bytes = max(shard.bytes // shard.records for shard in manifest.shards)
         buffer = max(1, min(count, _SHUFFLE_RECORDS, resources.memory() // 16 // record_bytes))
-        at_once = min(len(pieces), _SHARDS_AT_ONCE if is_local else 2)
-        threads = None if is_local else at_once  # so that downloads go on beside the training
-        records = indices.shuffle(len(pieces), seed).interleave(read, at_once, 16, threads).shuffle(buffer, seed)
+        records = _mixed(folder, pieces, seed).shuffle(buffer, seed)
     parse = without_autograph(lambda batch: _parse(batch, manifest))
     batches = records.batch(batch_size).map(parse, num_parallel_calls=resources.input_cores())
     return _finish(batches, -(-count // batch_size))

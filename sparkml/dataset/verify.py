@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import io
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import xxhash
 
 from sparkml import resources
+from sparkml.dataset import versions
 from sparkml.dataset.manifest import Manifest, Shard
 from sparkml.errors import SparkMLError
 from sparkml.storage import Location
@@ -43,3 +45,13 @@ def faults(folder: Location, manifest: Manifest) -> list[str]:
         found = list(pool.map(lambda shard: shard_fault(folder / shard.name, shard), manifest.shards))
     found += [_file_fault(folder / name, known["checksum"]) for name, known in manifest.files.items()]
     return list(filter(None, found))
+
+
+def faults_of_all_versions(folder: Location, newest: Manifest) -> list[str]:
+    """`faults`, also of the earlier versions. A file that several versions share is read once."""
+    shards, files = {shard.name: shard for shard in newest.shards}, dict(newest.files)
+    for version in versions.earlier(folder, newest):
+        manifest = versions.read_earlier(folder, version)
+        shards |= {shard.name: shard for shard in manifest.shards}
+        files = manifest.files | files
+    return faults(folder, replace(newest, shards=list(shards.values()), files=files))

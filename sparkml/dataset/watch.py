@@ -6,6 +6,7 @@ import time
 
 from sparkml.dataset import manifest as manifests
 from sparkml.dataset.manifest import Manifest
+from sparkml.dataset.versions import kept_name
 from sparkml.errors import SparkMLError
 from sparkml.storage import Local, Location
 from sparkml.storage.ledger import File
@@ -30,6 +31,7 @@ class DatasetWatch:
         self._modified: dict[str, int] = {}
         self._period = _PERIOD_SECONDS if isinstance(folder, Local) else _REMOTE_PERIOD_SECONDS
         self._due = 0.0
+        self._is_outdated = False  # an update leaves the files of this version as they are
         self.look()
 
     def look_when_due(self) -> None:
@@ -54,13 +56,17 @@ class DatasetWatch:
         if manifests.NAME not in entries:
             return f"{manifests.NAME} is missing" if entries else "it is gone"
         is_touched = entries[manifests.NAME].modified != self._modified.get(manifests.NAME)
-        if is_touched and Manifest.read(self._folder).fingerprint != self._manifest.fingerprint:
-            return "another dataset has replaced it"
+        if is_touched:
+            newest = Manifest.read(self._folder)
+            self._is_outdated = newest.version > self._manifest.version
+            if newest.fingerprint != self._manifest.fingerprint and not self._is_outdated:
+                return "another dataset has replaced it"
         for shard in self._manifest.shards:
             entry = entries.get(shard.name)
             is_touched = entry is not None and entry.modified != self._modified.get(shard.name, entry.modified)
             is_suspect = entry is None or entry.size != shard.bytes or is_touched or shard.name in complaint
             if is_suspect and (fault := File(shard.name, shard.bytes, shard.checksum).fault(self._folder / shard.name)):
-                return f"{shard.name} {fault}"
+                is_pruned = self._is_outdated and kept_name(manifests.NAME, self._manifest.version) not in entries
+                return f"its version {self._manifest.version} has been pruned" if is_pruned else f"{shard.name} {fault}"
         self._modified = {name: entry.modified for name, entry in entries.items()}
         return None

@@ -27,7 +27,8 @@ from sparkml.option_types import Gpus, Unchecked
 from sparkml.options import Options
 from sparkml.preprocess.images import BadImage
 from sparkml.preprocess.options import DatasetOptions
-from sparkml.preprocess.workspace import Workspace, read_table, write_table
+from sparkml.preprocess.parts import read_table, write_table
+from sparkml.preprocess.workspace import Workspace
 from sparkml.reports.progress import counting
 from sparkml.serving import Predictor
 from sparkml.slots.allotment import allot

@@ -22,8 +22,10 @@ from sparkml.preprocess import images
 from sparkml.preprocess.images import BadImage, Geometry
 from sparkml.preprocess.items import EXTRA, Reader
 from sparkml.preprocess.options import DatasetOptions, split_name
+from sparkml.preprocess.parts import Part
+from sparkml.preprocess.regrouping import distinct, sorted_by
 from sparkml.preprocess.sources import open_source
-from sparkml.preprocess.workspace import Workspace, read_table, write_table
+from sparkml.preprocess.workspace import Workspace
 from sparkml.serving import Pixels, Predictor
 from sparkml.storage import Location, locate
 from sparkml.tfrecord.example import Example
@@ -107,49 +109,50 @@ class Shards:
 
 @dataclass(frozen=True)
 class Files:
-    """Any other source as a model's input, cut into chunks of `sizes` items."""
+    """Any other source as a model's input, in chunks of items."""
 
-    folder: Location  # holds each chunk's items
+    chunks: list[Part]
     reader: Reader
-    sizes: list[int]
 
     @classmethod
     def of(cls, source: Any, split: str | None, options: DatasetOptions, workspace: Workspace) -> Files:
         """Lists a source, takes one split of it or with None all, and stores the chunks in the workspace."""
         listing = open_source(source, options, workspace).read()
-        items = listing.items.sort_by("id")
-        if not listing.label_kind and "label" in items.column_names:
-            items = items.drop_columns(["label"])
-        if "split" in items.column_names and items["split"].null_count == len(items):
-            items = items.drop_columns(["split"])
-        if split is not None and "split" not in items.column_names and not isinstance(split, DefaultSplit):
-            raise SparkMLError(
-                f"The source has no splits, so it has no split {split!r}. Give the prepared dataset, whose splits are "
-                "those of training. Or leave split out, to take every image."
-            )
-        if split is not None and "split" in items.column_names:
-            spellings = items["split"].drop_null().unique().to_pylist()
+        workspace.trees.clear()
+        items = listing.items.stored() if listing.label_kind else listing.items.drop("label").stored()
+        spellings = distinct(items, lambda table: table["split"]) if "split" in items.names else []
+        if not spellings:
+            items = items.drop("split")
+            if split is not None and not isinstance(split, DefaultSplit):
+                raise SparkMLError(
+                    f"The source has no splits, so it has no split {split!r}. Give the prepared dataset, whose splits "
+                    "are those of training. Or leave split out, to take every image."
+                )
+        elif split is not None:
             wanted = [each for each in spellings if split_name(each) == split_name(split)]
             if not wanted:
                 raise SparkMLError(f"The source has no split {split!r}. {did_you_mean(split, spellings, 'It has')}")
-            items = items.filter(pc.is_in(items["split"], pa.array(wanted)))
-        if not len(items):
+            items = items.where(lambda table: pc.is_in(table["split"], pa.array(wanted)))
+        items = sorted_by(items, "id").stored()
+        if not items.count():
             raise SparkMLError("The source has no images. Give a dataset, or anything that prepare takes.")
-        folder, chunks = workspace.new_folder(), workspace.chunks(items, fewest=100, most=2000)
-        for index, chunk in enumerate(chunks):
-            write_table(folder / str(index), chunk)
-        return cls(folder, Reader(listing.root, workspace.temporary), list(map(len, chunks)))
+        return cls(items.chunks(fewest=100, most=2000), Reader(listing.root, workspace.temporary))
+
+    @property
+    def sizes(self) -> list[int]:
+        """The number of images in each chunk."""
+        return [chunk.rows for chunk in self.chunks]
 
     def read(self, index: int, predictor: Predictor) -> tuple[pa.Table, Iterator[Pixels]]:
         """A chunk's rows, and their images as the predictor takes them. A bad image is given as a BadImage."""
-        items = read_table(self.folder / str(index))
+        items = self.chunks[index].read()
         data = self.reader.read(items.filter(pc.is_null(items["problem"])))
         files = (BadImage(problem) if problem else next(data) for problem in items["problem"].to_pylist())
         return self._rows(items), map(predictor.from_file, files)
 
     def no_rows(self) -> pa.Table:
         """An empty table with the columns that `read` gives."""
-        return self._rows(read_table(self.folder / "0").slice(0, 0))
+        return self._rows(self.chunks[0].read().slice(0, 0))
 
     @staticmethod
     def _rows(items: pa.Table) -> pa.Table:
@@ -161,7 +164,7 @@ class Files:
 
     def picture(self, index: int, row: int) -> np.ndarray:
         """A thumbnail of one row of a chunk, for a report."""
-        [data] = self.reader.read(read_table(self.folder / str(index)).slice(row, 1))
+        [data] = self.reader.read(self.chunks[index].read().slice(row, 1))
         if isinstance(data, BadImage):
             raise data
         return images.prepared(data, Geometry(112, 112, 3, "pad"), None)[2]

@@ -12,8 +12,9 @@ import xxhash
 
 from sparkml.card import TrainingData
 from sparkml.dataset import arrays, pixels
-from sparkml.dataset.dataset import Dataset, open_dataset
+from sparkml.dataset.dataset import Dataset, open_dataset, version_with
 from sparkml.dataset.manifest import Manifest, Shard
+from sparkml.dataset.stored import StoredDataset
 from sparkml.errors import SparkMLError
 from sparkml.evaluation.inputs import Files, Shards
 from sparkml.evaluation.models import Model
@@ -49,16 +50,16 @@ def count_trained_on(
     except SparkMLError as error:
         log.info(f"The images were not compared with those that the model was trained on. {error}")
         return None
-    scored = pa.chunked_array([chunk for column in digests for chunk in column.chunks], pa.int64())
-    return pc.sum(pc.is_in(scored, known)).as_py() or 0
+    scored = (column.drop_null().to_numpy() for column in digests)
+    return sum(int((known[np.searchsorted(known, each) % len(known)] == each).sum()) for each in scored)
 
 
 def _dataset_of(training: TrainingData | None) -> Dataset:
     if training is None:
         raise SparkMLError("The model does not name its dataset.")
-    data = open_dataset(training.path)
-    if inside(data).manifest.fingerprint != training.fingerprint:
-        raise SparkMLError(f"{data.path} has been replaced since.")
+    data = version_with(open_dataset(training.path), training.fingerprint)
+    if data is None:
+        raise SparkMLError(f"{training.path} has been replaced or pruned since.")
     if data.counts.get("train", 0) > MOST_TRAINING_IMAGES:
         raise SparkMLError(f"There are more than {MOST_TRAINING_IMAGES:,} of those.")
     return data
@@ -68,17 +69,22 @@ def _within_its_dataset(inputs: Shards) -> int:
     """The train split itself, and the twins of its images that the source's own splits put elsewhere."""
     splits = {shard.split for shard in inputs.shards}
     count = sum(shard.records for shard in inputs.shards if shard.split == "train")
-    twins = Dataset(inputs.folder, inputs.manifest).duplicates
-    has_twin_in_train = twins["group"].isin(twins["group"][twins["split"] == "train"])
-    return count + int((has_twin_in_train & twins["split"].isin(splits - {"train"})).sum())
+    stored, others = StoredDataset(inputs.folder, inputs.manifest), pa.array(splits - {"train"}, pa.string())
+    is_in_train = np.zeros(stored.table_length("duplicates") // 2, bool)  # for each set of twins
+    for twins in stored.table_in_parts("duplicates"):
+        is_in_train[twins["group"].filter(pc.equal(twins["split"], "train")).to_numpy()] = True
+    for twins in stored.table_in_parts("duplicates"):
+        count += int(is_in_train[twins["group"].filter(pc.is_in(twins["split"], others)).to_numpy()].sum())
+    return count
 
 
-def _training_digests(data: Dataset, session: Session) -> pa.Array:
+def _training_digests(data: Dataset, session: Session) -> np.ndarray:
+    """In rising order."""
     shards = inside(data).shards("train")
     tasks = min(len(shards), session.tasks_at_once())
     task = partial(_digests_of, inside(data).folder, inside(data).manifest, shards, tasks)
     found = session.start(task, tasks, "sparkml: compare with the training images").outcome()
-    return pa.array(np.frombuffer(bytes.fromhex("".join(found)), np.int64))
+    return np.sort(np.frombuffer(bytes.fromhex("".join(found)), np.int64))
 
 
 def _digests_of(folder: Location, manifest: Manifest, shards: list[Shard], tasks: int, number: int) -> str:

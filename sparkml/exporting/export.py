@@ -8,7 +8,7 @@ from pathlib import Path
 
 import xxhash
 
-from sparkml.dataset.dataset import Dataset, as_dataset
+from sparkml.dataset.dataset import Dataset, as_dataset, version_with
 from sparkml.dataset.stored import StoredDataset
 from sparkml.errors import SparkMLError, UsageError
 from sparkml.evaluation.models import Model, found_model
@@ -94,7 +94,8 @@ def _dataset_for(model: Model, given: Dataset | PathLike | None) -> Dataset:
     if training is None or not locate(training.path).exists():
         cause = f"its own is no longer in {training.path}" if training else "it does not name its own"
         raise UsageError(f"The export of {model.name} is checked on a dataset, and {cause}. Pass data=.", ("data",))
-    return as_dataset(training.path)
+    newest = as_dataset(training.path)
+    return version_with(newest, training.fingerprint) or newest
 
 
 def _digest_of(model: Model) -> str:

@@ -61,14 +61,22 @@ def as_flags(column: Column) -> np.ndarray | None:
     return convert_each(text, _FLAGS.get, pa.bool_()).fill_null(False).to_numpy()
 
 
+def as_python_writes(number: str) -> str:
+    """A number with a plain minus sign, and with a point for its decimal comma."""
+    return number.replace("\N{MINUS SIGN}", "-").replace(",", ".")
+
+
+def may_be_thousands(number: str) -> bool:
+    """Whether a number has a comma that may as well separate thousands, as in `1,234`."""
+    return bool(re.fullmatch(r"[-+\N{MINUS SIGN}]?[1-9]\d{0,2},\d{3}", number))
+
+
 def plain_numbers(values: list[str]) -> dict[str, str] | None:
     """Each number as Python writes it. None unless all are numbers, and it is sure what their commas mean."""
-    numbers = {value: value.replace("\N{MINUS SIGN}", "-") for value in values if value.lower() not in NO_NUMBER}
-    if any("," in value for value in numbers):
-        could_group = all(re.fullmatch(r"[-+]?[1-9]\d{0,2},\d{3}", each) for each in numbers.values() if "," in each)
-        if could_group or any("." in value for value in numbers):
-            return None
-        numbers = {value: number.replace(",", ".") for value, number in numbers.items()}
+    numbers = {value: as_python_writes(value) for value in values if value.lower() not in NO_NUMBER}
+    with_commas = [value for value in numbers if "," in value]
+    if with_commas and (all(map(may_be_thousands, with_commas)) or any("." in value for value in numbers)):
+        return None
     return numbers if numbers and all(re.fullmatch(DECIMAL, number) for number in numbers.values()) else None
 
 

@@ -130,7 +130,7 @@ class OneClass(Classifying):
         return pa.chunked_array([pa.array(classes).take(pa.array(flags.argmax(axis=1), mask=counts == 0))])
 
     @override
-    def strata(self, stored: pa.Array) -> np.ndarray:
+    def strata(self, stored: pa.Array, landmarks: np.ndarray) -> np.ndarray:
         return stored.to_numpy()
 
     def _probabilities(self, scores: np.ndarray, scale: Scale) -> np.ndarray:
@@ -204,12 +204,15 @@ class Tags(Classifying):
         indices, rows = self.members(unordered)
         return self._with_values(unordered, pa.array(indices[np.lexsort((indices, rows))]))
 
-    def strata(self, stored: pa.Array) -> np.ndarray:
+    def landmarks(self, values: np.ndarray, counts: np.ndarray) -> np.ndarray:
+        """The rank of each tag, from the commonest."""
+        return np.argsort(np.argsort(-np.bincount(values, counts), kind="stable"))
+
+    def strata(self, stored: pa.Array, landmarks: np.ndarray) -> np.ndarray:
         """The rarest of each image's tags."""
         tags, rows = self.members(stored)
-        rarity = np.argsort(np.argsort(-np.bincount(tags), kind="stable"))
         strata = np.zeros(len(stored), np.int64)
-        np.maximum.at(strata, rows, rarity[tags] + 1)
+        np.maximum.at(strata, rows, landmarks[tags].astype(np.int64) + 1)
         return strata
 
     @override

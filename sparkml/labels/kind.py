@@ -113,8 +113,12 @@ class LabelKind(ABC):
         lengths = pc.list_value_length(labels).fill_null(0).to_numpy()
         return pa.ListArray.from_arrays(np.concatenate([[0], lengths.cumsum()]).astype(np.int32), values)
 
-    def strata(self, stored: pa.Array) -> np.ndarray:
-        """A small whole number for each image. Each split gets its share of the images of each number."""
+    def landmarks(self, values: np.ndarray, counts: np.ndarray) -> np.ndarray:
+        """What `strata` has to know of all images, given the `flattened` stored labels and how often each occurs."""
+        return np.zeros(0)
+
+    def strata(self, stored: pa.Array, landmarks: np.ndarray) -> np.ndarray:
+        """A small whole number for each of some images. Each split gets its share of the images of each number."""
         return np.zeros(len(stored), np.int64)
 
     # From records to tensors.

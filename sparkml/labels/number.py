@@ -44,10 +44,13 @@ class Number(LabelKind):
         finite = {value: float(number) for value, number in numbers.items() if abs(float(number)) < _LARGEST}
         return cells.convert_each(text, finite.get, pa.float64())
 
-    def strata(self, stored: pa.Array) -> np.ndarray:
-        """Bands that each hold a tenth of the images."""
-        values = stored.to_numpy()
-        return np.searchsorted(np.quantile(values, np.linspace(0, 1, _BANDS + 1)[1:-1]), values)
+    def landmarks(self, values: np.ndarray, counts: np.ndarray) -> np.ndarray:
+        """The borders of bands that each hold a tenth of the images."""
+        return np.quantile(np.repeat(values, counts), np.linspace(0, 1, _BANDS + 1)[1:-1])
+
+    def strata(self, stored: pa.Array, landmarks: np.ndarray) -> np.ndarray:
+        """The band of each image."""
+        return np.searchsorted(landmarks, stored.to_numpy())
 
     @override
     def answers(self, output: np.ndarray, classes: Sequence[str], scale: Callable[[], Scale]) -> Answers:

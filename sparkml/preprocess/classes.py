@@ -28,18 +28,14 @@ def in_label_order(names: Iterable[str]) -> list[str]:
     return ordered
 
 
-def choose_classes(labels: pa.Array, kind: LabelKind, named: list[str] | None, known: list[str] | None) -> list[str]:
+def choose_classes(found: list[str], named: list[str] | None, known: list[str] | None) -> list[str]:
     """A dataset's classes, in label order.
 
     Args:
-        labels: Its named labels.
-        kind: Their kind.
+        found: The classes that its images have.
         named: Classes that count even if no image has them.
         known: The classes of another dataset, which are kept as they are.
     """
-    if not kind.has_classes:
-        return []
-    found = kind.flattened(labels).unique().to_pylist()
     if known is None:
         return in_label_order(named or found)
     if unknown := in_label_order(set(found) - set(known)):
@@ -48,6 +44,21 @@ def choose_classes(labels: pa.Array, kind: LabelKind, named: list[str] | None, k
             f"{some(known, 12)}. Rename or remove those, or leave `like` out."
         )
     return known
+
+
+def extended(old: list[str], chosen: list[str], *, is_ordered: bool) -> list[str]:
+    """The classes of an earlier version, which keep their indices, and then the new ones among those `chosen`.
+
+    Raises:
+        SparkMLError: If the user has chosen their order, as `is_ordered` says, and that is another one.
+    """
+    if is_ordered and chosen[: len(old)] != old[: len(chosen)]:
+        raise SparkMLError(
+            f"The dataset's classes are {some(old, 12)}, and an update keeps their indices. This call has "
+            f"{some(chosen, 12)}. List new classes after the old ones, or leave `classes` and `like` out."
+        )
+    known = set(old)
+    return old + [name for name in chosen if name not in known]
 
 
 def class_names(given: object) -> list[str]:
@@ -75,7 +86,7 @@ def _class_name(given: object) -> str:
     return str.__str__(name)  # the text itself, also for a member of an enum
 
 
-def listed_classes(labels: pa.Array, kind: LabelKind | None, listed: list[str]) -> list[str]:
+def listed_classes(labels: Iterable[str], kind: LabelKind | None, listed: list[str]) -> list[str]:
     """The classes that the option `classes` lists. A number is written as the labels write it, such as `01` for 1.
 
     Raises:
@@ -88,7 +99,7 @@ def listed_classes(labels: pa.Array, kind: LabelKind | None, listed: list[str]) 
             f"classes was given, but the labels are read as the kind {kind.name!r}, which has none. Leave it out, or "
             'pass label_kind="class".'
         )
-    found = set(kind.flattened(labels).unique().to_pylist())
+    found = set(labels)
     unlisted = {_number(label): label for label in sorted(found - set(listed)) if _number(label) is not None}
     classes = [name if name in found else unlisted.pop(_number(name), name) for name in listed]
     if unknown := in_label_order(found - set(classes)):
@@ -107,7 +118,7 @@ def doubts(manifest: Manifest) -> Iterator[str]:
     """Classes that can be right, but more often come from a slip in the source."""
     if not isinstance(manifest.kind, Classifying):
         return
-    classes, images = manifest.classes, sum(shard.records for shard in manifest.shards)
+    classes, images = manifest.classes, manifest.images
     if len(classes) == 1:
         yield f"There is only one class, {classes[0]!r}, so a model has nothing to tell apart."
     if len(classes) > max(10, images * 0.8):

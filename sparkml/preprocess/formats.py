@@ -1,6 +1,8 @@
 """Tells images from other files, by their first bytes."""
 
 import re
+from collections.abc import Iterable
+from typing import Any
 
 PIXELS_MAGIC = b"\x93PIXELS\n"
 HEAD_BYTES = 64
@@ -39,3 +41,10 @@ def image_format(head: bytes) -> str | None:
 def named_like_an_image(name: str) -> bool:
     """Whether a file's name has the ending of an image."""
     return name.lower().endswith(IMAGE_ENDINGS)
+
+
+def ends_with(names: Any, endings: Iterable[str]) -> Any:
+    """For each name in an Arrow column, whether it has one of these endings, in any letter case."""
+    import pyarrow.compute as pc  # an exported model's process decodes images, and needs no Arrow
+
+    return pc.match_substring_regex(names, f"(?i)({'|'.join(map(re.escape, endings))})$")

@@ -4,17 +4,21 @@ from __future__ import annotations
 
 import re
 from dataclasses import replace
+from functools import partial
 from itertools import takewhile
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from sparkml.errors import SparkMLError, some
 from sparkml.labels import CLASS
-from sparkml.preprocess.items import Listing, without_column
+from sparkml.preprocess.items import Listing
 from sparkml.preprocess.options import DEFAULT_SPLITS, DatasetOptions, split_name
+from sparkml.preprocess.regrouping import lookup, tally
+from sparkml.preprocess.rows import Rows, with_columns
 
+_FOLDER = "sparkml:folder"
 # Words beside which `train` still names a split, as in `training_set`.
 _FILLERS = {"set", "data", "dataset", "image", "images", "img", "imgs", "split", "part", "shard", "of"}
 
@@ -36,12 +40,60 @@ def unwrapped(ids: pa.ChunkedArray, split_names: set[str]) -> pa.ChunkedArray:
         ids = rest
 
 
-def read_paths(paths: pa.ChunkedArray, options: DatasetOptions) -> tuple[pa.ChunkedArray, pa.ChunkedArray, Any]:
-    """The ids, the labels, and the splits or None."""
-    known = {*DEFAULT_SPLITS, *options.splits}
+def folder_of(ids: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Each path up to its last `/`, which is included. It is empty for a file in no folder."""
+    return pc.struct_field(pc.extract_regex(ids, r"(?s)^(?P<folder>(?:.*/)?)"), "folder")
+
+
+class Layout(NamedTuple):
+    """What the folders of some items say.
+
+    Attributes:
+        items: The items, with a `label`, and with a `split` if the folders give one.
+        wrapping: How many characters at the start of every id name folders that only wrap the others.
+        classes: How many different labels there are.
+        is_complete: Whether every item has a label.
+    """
+
+    items: Rows
+    wrapping: int
+    classes: int
+    is_complete: bool
+
+
+def read_layout(items: Rows, options: DatasetOptions, *, strict: bool = True) -> Layout:
+    """Reads the folders in the items' ids. Only one task has to see all of them, and it sees each once.
+
+    Raises:
+        SparkMLError: If split folders stand beside others. Without `strict`, the items then have no labels.
+    """
+    items = items.with_column(_FOLDER, lambda table: folder_of(table["id"])).stored()
+    read = partial(_read_folders, {*DEFAULT_SPLITS, *options.splits}, options.label_kind != "none", strict)
+    folders, facts = tally(items.select(_FOLDER), _FOLDER).whole(read)
+    return Layout(lookup(items, folders, _FOLDER).drop(_FOLDER), *facts)
+
+
+def _read_folders(
+    known: set[str], wants_labels: bool, strict: bool, folders: pa.Table
+) -> tuple[pa.Table, tuple[int, int, bool]]:
+    paths = pc.binary_join_element_wise(folders[_FOLDER], "file", "")
+    try:
+        ids, labels, splits = _read_paths(paths, known, wants_labels)
+    except SparkMLError:
+        if strict:
+            raise
+        ids, labels, splits = paths, pa.chunked_array([pa.nulls(len(paths), pa.string())]), None
+    table = pa.table({_FOLDER: folders[_FOLDER], "label": labels} | ({} if splits is None else {"split": splits}))
+    return table, (len(paths[0].as_py()) - len(ids[0].as_py()), len(labels.drop_null().unique()), not labels.null_count)
+
+
+def _read_paths(
+    paths: pa.ChunkedArray, known: set[str], wants_labels: bool
+) -> tuple[pa.ChunkedArray, pa.ChunkedArray, Any]:
+    """The ids, the labels, and the splits or None. `known` are the names of splits."""
     ids = unwrapped(paths, known)
     first, below = _first_folder(ids)
-    if options.label_kind == "none":
+    if not wants_labels:
         all_splits = {split_name(name) for name in first.drop_null().unique().to_pylist()} <= known
         return ids, pa.chunked_array([pa.nulls(len(ids), pa.string())]), first if all_splits else None
     second = _first_folder(below)[0]
@@ -69,23 +121,23 @@ def _classes_within(splits: pa.ChunkedArray, below: pa.ChunkedArray) -> pa.Chunk
 
 def labels_from_paths(listing: Listing, options: DatasetOptions) -> Listing | None:
     """For rows whose ids are paths. None unless those put every row in one of several class folders."""
-    try:
-        _, labels, splits = read_paths(listing.items["id"], options)
-    except SparkMLError:
-        return None
-    if labels.null_count or len(labels.unique()) < 2:
-        return None
-    items = listing.items if splits is None else with_split(listing.items, splits)
-    return replace(listing, items=items.append_column("label", labels), label_kind=CLASS)
+    layout = read_layout(listing.items, options, strict=False)
+    return replace(listing, items=layout.items, label_kind=CLASS) if layout.is_complete and layout.classes > 1 else None
 
 
-def below_common_folder(paths: pa.ChunkedArray) -> pa.ChunkedArray:
-    """The paths, without the leading folders that all of them share."""
-    ends = pc.min_max(paths).as_py()
-    pairs = zip(ends["min"].split("/")[:-1], ends["max"].split("/")[:-1], strict=False)
-    return pc.utf8_slice_codeunits(
-        paths, sum(len(name) + 1 for name, _ in takewhile(lambda two: two[0] == two[1], pairs))
-    )
+def without_start(items: Rows, characters: int) -> Rows:
+    """The items, with so many characters cut from the start of each id."""
+    if not characters:
+        return items
+    return items.with_column("id", lambda table: pc.utf8_slice_codeunits(table["id"], characters))
+
+
+def below_common_folder(items: Rows) -> Rows:
+    """The items, without the leading folders that all their ids share."""
+    answers = items.ask(lambda table: list(pc.min_max(table["id"]).as_py().values()))
+    ends = [end for answer in answers for end in answer if end is not None]
+    pairs = zip(min(ends).split("/")[:-1], max(ends).split("/")[:-1], strict=False)
+    return without_start(items, sum(len(name) + 1 for name, _ in takewhile(lambda two: two[0] == two[1], pairs)))
 
 
 def _words(name: str) -> set[str]:
@@ -105,20 +157,19 @@ def split_in(name: str) -> str | None:
     return found.pop() if len(found) == 1 else None
 
 
-def with_split(items: pa.Table, split: Any) -> pa.Table:
-    """The items with this column of splits, or with one split's name for all."""
-    column = split if isinstance(split, pa.ChunkedArray) else pa.repeat(pa.scalar(split, pa.string()), len(items))
-    return without_column(items, "split").append_column("split", column)
+def with_split(items: pa.Table, split: str | None) -> pa.Table:
+    """The items, all in this split."""
+    return with_columns(items, {"split": pa.repeat(pa.scalar(split, pa.string()), len(items))})
 
 
-def numbered(items: pa.Table, prefix: str) -> pa.Table:
-    """The items with new ids: the prefix, and then the number of the row."""
-    return items.set_column(0, "id", pa.array((f"{prefix}{row}" for row in range(len(items))), pa.string()))
+def numbered(items: pa.Table, prefix: str, first: int = 0) -> pa.Table:
+    """The items with new ids: the prefix, and then the number of the row, counted from `first`."""
+    return items.set_column(0, "id", pa.array((f"{prefix}{first + row}" for row in range(len(items))), pa.string()))
 
 
-def from_file(items: pa.Table, name: str) -> pa.Table:
-    """The rows of a file of many images take their ids and their split from its name."""
-    return with_split(numbered(items, f"{name}/"), split_in(name))
+def from_file(items: pa.Table, name: str, first: int = 0) -> pa.Table:
+    """The rows of a file of many images, from the one numbered `first`, take their ids and split from its name."""
+    return with_split(numbered(items, f"{name}/", first), split_in(name))
 
 
 def _as_splits(folders: pa.ChunkedArray, below: pa.ChunkedArray, known: set[str]) -> dict[str, str]:

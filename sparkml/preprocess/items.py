@@ -1,6 +1,6 @@
 """The item table, which every source produces: a row for each image, saying where its bytes are.
 
-Only this table passes through the driver. Bytes are read by tasks, from the user's files or from spool files.
+It holds no pixels. Tasks read those, from the user's files or from spool files.
 """
 
 from __future__ import annotations
@@ -10,7 +10,7 @@ import os
 import uuid
 from collections.abc import Iterator
 from contextlib import ExitStack
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import IO, Any
 
 import pyarrow as pa
@@ -19,13 +19,14 @@ import xxhash
 
 from sparkml.labels import LabelKind
 from sparkml.logs import log
-from sparkml.preprocess.formats import HEAD_BYTES, image_format
+from sparkml.preprocess.formats import image_format
+from sparkml.preprocess.hashing import DIGEST
 from sparkml.preprocess.images import BadImage
-from sparkml.preprocess.workspace import Workspace
+from sparkml.preprocess.regrouping import distinct
+from sparkml.preprocess.rows import Rows, has
 from sparkml.storage import Location, NotAFile
 
 LARGEST_FILE = 512 * 2**20
-_SMALL_FILE = 2**20  # read in one go, without first looking at its start
 TOO_LARGE = f"the file is past the limit of {LARGEST_FILE >> 20} MiB for one image"
 NOT_AN_IMAGE = "not an image in a known format"
 EMPTY = "the file is empty"
@@ -34,21 +35,24 @@ IDENTITY = "identity"  # the column to hash for split and order, where ids only 
 EXTRA = "column:"  # starts the name of each column that travels from the source into the records
 
 # `path` is relative to the source's root, or to the workspace's temporary folder where `offset` is set.
-# `problem` is null for a good image, and `digest` is null for a bad one.
+# `digest` is that of the image's bytes. It is null until they have been read, and if they are no image.
+# `signature` changes whenever those bytes do, and is known without reading a loose file.
+# `problem` says why the item is rejected. Decoding may find more such items.
 ITEM = pa.schema(
     {
         "id": pa.string(),
         "path": pa.binary(),
         "offset": pa.int64(),
         "size": pa.int64(),
-        "digest": pa.binary(16),
+        "digest": DIGEST,
+        "signature": DIGEST,
         "problem": pa.string(),
     }
 )
 REASONS = pa.schema({"id": pa.string(), "reason": pa.string()})
 
 
-@dataclass
+@dataclass(frozen=True)
 class Listing:
     """What a source holds.
 
@@ -59,20 +63,25 @@ class Listing:
         label_kind: The kind of the labels, or None if there are none.
         classes: The classes, where the source names more than its images have.
         has_columns: Whether the source is a table, so that the options for columns have been used.
-        ignored: The files that are not items, with the reason for each.
+        left_out: Tables of the files that are not items, with the reason for each.
     """
 
-    items: pa.Table
+    items: Rows
     root: Location | None = None
     label_kind: LabelKind | None = None
     classes: list[str] | None = None
     has_columns: bool = False
-    ignored: pa.Table = field(default_factory=REASONS.empty_table)
+    left_out: tuple[Rows, ...] = ()
+
+    @property
+    def ignored(self) -> Rows:
+        """All of `left_out`, as one table."""
+        return Rows.of(self.items.workspace, REASONS.empty_table()).plus(*self.left_out)
 
 
-def reasons(ids: Any, reason: str) -> pa.Table:
-    """A table that gives each of these ids the same reason for being left out."""
-    return pa.table([ids, pa.repeat(reason, len(ids))], schema=REASONS)
+def reasons(rows: Rows, reason: str) -> Rows:
+    """A table that gives the id of each of these rows the same reason for being left out."""
+    return rows.map(lambda table: pa.table([table["id"], pa.repeat(reason, len(table))], schema=REASONS))
 
 
 def without_column(table: pa.Table, name: str) -> pa.Table:
@@ -92,7 +101,7 @@ def examine(data: bytes) -> tuple[bytes | None, str | None]:
     return None, NOT_AN_IMAGE if data else EMPTY
 
 
-def _unreadable(error: OSError) -> str:
+def unreadable(error: OSError) -> str:
     """Only faults of the one file make it a reject. A failing disk or network fails the task, to be retried."""
     if isinstance(error, NotAFile):
         return "it is a pipe, a socket or a device, and not a file"
@@ -101,35 +110,6 @@ def _unreadable(error: OSError) -> str:
     if isinstance(error, FileNotFoundError | IsADirectoryError | PermissionError | NotADirectoryError):
         return f"the file cannot be read: {error.strerror or 'it is missing'}"
     raise error
-
-
-def examine_files(files: pa.Table, root: Location, workspace: Workspace) -> pa.Table:
-    """Items for the files with these `id`, `path` and `size`. Tasks read each file, to check and digest it."""
-
-    def examine_file(path: bytes, size: int) -> tuple[bytes | None, str | None]:
-        try:
-            if 0 < size <= _SMALL_FILE:
-                return examine((root / os.fsdecode(path)).read())
-            with (root / os.fsdecode(path)).open() as file:
-                head = file.read(HEAD_BYTES)
-                if not image_format(head):
-                    return examine(head)
-                if (size or file.seek(0, os.SEEK_END)) > LARGEST_FILE:
-                    return None, TOO_LARGE
-                file.seek(0)
-                return examine(file.read())
-        except OSError as error:
-            return None, _unreadable(error)
-
-    def step(chunk: pa.Table) -> pa.Table:
-        digests, problems = zip(*map(examine_file, chunk["path"].to_pylist(), chunk["size"].to_pylist()), strict=True)
-        return pa.table({"digest": pa.array(digests, pa.binary(16)), "problem": pa.array(problems, pa.string())})
-
-    if not len(files):
-        return ITEM.empty_table()
-    found = pa.concat_tables(workspace.map("Checking files", step, workspace.chunks(files.select(["path", "size"]))))
-    offsets = pa.nulls(len(files), pa.int64())
-    return pa.table([files["id"], files["path"], offsets, files["size"], *found.columns], schema=ITEM)
 
 
 class Spool:
@@ -157,12 +137,12 @@ class Spool:
             return self.reject(image_id, problem)
         self._file = self._file or self._stack.enter_context(self._path.writer())
         self._file.write(data)
-        self._note(image_id, self._name.encode(), self._offset, len(data), digest, None)
+        self._note(image_id, self._name.encode(), self._offset, len(data), digest, digest, None)
         self._offset += len(data)
 
     def reject(self, image_id: str | None, problem: str) -> None:
         """Notes an item that has no usable image, and why."""
-        self._note(image_id, None, None, 0, None, problem)
+        self._note(image_id, None, None, 0, None, None, problem)
 
     def _note(self, *row: Any) -> None:
         self._rows.append(row)
@@ -208,31 +188,40 @@ class Reader:
         try:
             return (self.root / os.fsdecode(path)).read()
         except OSError as error:
-            return BadImage(_unreadable(error))
+            return BadImage(unreadable(error))
 
 
-def with_ignored(listing: Listing, *more: pa.Table) -> Listing:
+def with_ignored(listing: Listing, *more: Rows) -> Listing:
     """The listing, with these tables of ids and reasons added to its ignored files."""
-    return replace(listing, ignored=pa.concat_tables([listing.ignored, *more]))
+    return replace(listing, left_out=(*listing.left_out, *more))
 
 
-def with_labels(
-    listing: Listing, labels: pa.ChunkedArray, kind: LabelKind, lacking: str = "it has no label"
-) -> Listing:
-    """An image without a label is rejected, unless its whole split has none, or the whole source."""
-    items = without_column(listing.items, "label")
-    if labels.null_count == len(labels):
-        return replace(listing, items=items, label_kind=None)
-    items = items.append_column("label", labels)
-    if "split" in items.column_names:
-        splits = items["split"]
-        bare = pc.and_(pc.is_valid(splits), pc.invert(pc.is_in(splits, splits.filter(pc.is_valid(labels)).unique())))
-        for name in splits.filter(bare).unique().to_pylist():  # competitions ship their test images like this
+def with_labels(listing: Listing, kind: LabelKind, lacking: str = "it has no label") -> Listing:
+    """Settles what becomes of the items whose `label` is null.
+
+    Such an image is rejected with the reason `lacking`, unless its whole split has no labels, or the whole source.
+    """
+    items = listing.items.stored()
+    labelled = items.count(has("label"))
+    if not labelled:
+        return replace(listing, items=items.drop("label"), label_kind=None)
+    if labelled == items.count():
+        return replace(listing, items=items, label_kind=kind)
+    if "split" in items.names:
+        with_any = distinct(items.where(has("label")), lambda table: table["split"])
+        bare = [name for name in distinct(items, lambda table: table["split"]) if name not in with_any]
+        for name in bare:  # competitions ship their test images like this
             log.warning(f"No image of the split {name!r} has a label, so that split is left out.")
-        listing = with_ignored(listing, reasons(items["id"].filter(bare), "its split has no labels"))
-        items = items.filter(pc.invert(bare))
+
+        def is_bare(table: pa.Table) -> pa.ChunkedArray:
+            return pc.is_in(table["split"], pa.array(bare, pa.string()))
+
+        listing = with_ignored(listing, reasons(items.where(is_bare), "its split has no labels"))
+        items = items.unless(is_bare)
     if kind.may_be_empty:
-        column, values = "label", items["label"].fill_null([])
+        items = items.with_column("label", lambda table: table["label"].fill_null([]))
     else:
-        column, values = "problem", pc.coalesce(items["problem"], pc.if_else(pc.is_null(items["label"]), lacking, None))
-    return replace(listing, items=items.set_column(items.column_names.index(column), column, values), label_kind=kind)
+        items = items.with_column(
+            "problem", lambda table: pc.coalesce(table["problem"], pc.if_else(table["label"].is_null(), lacking, None))
+        )
+    return replace(listing, items=items, label_kind=kind)

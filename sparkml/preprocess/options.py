@@ -6,12 +6,15 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, field_validator
+from pydantic import Field, ValidationInfo, field_validator
 
+from sparkml.dataset.dataset import Dataset
 from sparkml.errors import UsageError
 from sparkml.labels import KINDS, LabelKind, LabelKindName
-from sparkml.option_types import NoneInSignature, checked_as
+from sparkml.option_types import NoneInSignature, Unchecked, checked_as
 from sparkml.options import Options
+from sparkml.preprocess.classes import class_names
+from sparkml.spark.types import DataFrame, SparkSession
 from sparkml.storage import PathLike
 
 LARGEST_SIZE = 8192
@@ -142,6 +145,55 @@ class DatasetOptions(Options):
         if any(share < 0 for share in splits.values()) or not math.isclose(sum(splits.values()), 1, abs_tol=1e-6):
             raise UsageError(f"splits should be fractions that add up to 1, but is {given}.")
         return {name: splits[name] for name in in_split_order(splits) if splits[name] > 0}
+
+
+class PrepareOptions(DatasetOptions):
+    """Where the images come from, and where the dataset goes."""
+
+    source: Unchecked[PathLike | DataFrame | Any] = Field(kw_only=False)
+    """The images. It may be a folder of class folders, a label table, an archive, or files of Parquet, TFRecords or
+    IDX. It may also be a Spark or pandas DataFrame, an array of images, or a pair of arrays `(images, labels)`."""
+
+    output: Unchecked[PathLike] = Field(kw_only=False)
+    """The dataset's folder. The driver and all executors must reach it."""
+
+    classes: Annotated[Sequence[str | float] | None, checked_as(list[str] | None)] = None
+    """The classes, in the order of their indices, for code that depends on it. A label that is not listed is an error,
+    and a class without images is kept. By default they are the labels, sorted."""
+
+    like: Unchecked[Dataset | PathLike | None] = None
+    """Another dataset, whose classes, image shape, resizing and encoding are taken. A class that it lacks is an
+    error."""
+
+    update: bool = False
+    """Brings the dataset in `output` up to date with the source, as a new version. No image changes its split, and only
+    new and changed images are decoded. Options that are left out are the dataset's own."""
+
+    max_removed: Annotated[float, Field(ge=0, le=1)] = 0.25
+    """The share of the dataset's images that an update may remove. With more, nothing is published."""
+
+    spark: Unchecked[SparkSession | None] = None
+    """The Spark session. By default it is the active one, or else a new one."""
+
+    @field_validator("classes", mode="before")
+    @classmethod
+    def _read_classes(cls, classes: Any, info: ValidationInfo) -> list[str]:
+        kind = info.data.get("label_kind")
+        if kind and not (kind in KINDS and KINDS[kind].has_classes):
+            raise UsageError(f'label_kind="{kind}" has no classes. Leave one of classes and label_kind out.')
+        return class_names(classes)
+
+    @field_validator("update")
+    @classmethod
+    def _check_update(cls, update: bool, info: ValidationInfo) -> bool:
+        if update and info.data.get("overwrite"):
+            raise UsageError("update keeps what the dataset has, and overwrite replaces it. Give one of them.")
+        return update
+
+    @property
+    def listed_classes(self) -> list[str] | None:
+        """`classes`, as it is held once it has been checked."""
+        return None if self.classes is None else list(map(str, self.classes))
 
 
 def in_split_order(names: Any) -> list[str]:

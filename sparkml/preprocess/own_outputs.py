@@ -14,8 +14,9 @@ from sparkml.dataset import manifest as manifests
 from sparkml.dataset import ownership, petastorm
 from sparkml.errors import SparkMLError, some
 from sparkml.logs import log
-from sparkml.preprocess.formats import IMAGE_ENDINGS
+from sparkml.preprocess.formats import IMAGE_ENDINGS, ends_with
 from sparkml.preprocess.items import REASONS, as_id
+from sparkml.preprocess.rows import Rows
 from sparkml.search import journal
 from sparkml.storage import Location, ledger
 from sparkml.storage.ledger import Ledger
@@ -31,34 +32,34 @@ class _Output(NamedTuple):
     is_export: bool = False  # it was written to be read, and so may be the source itself
 
 
-def without_own_outputs(root: Location, files: pa.Table) -> tuple[pa.Table, pa.Table]:
+def without_own_outputs(root: Location, files: Rows) -> tuple[Rows, Rows]:
     """The files that are no part of an output, and a reason for each output that is left out.
 
     Raises:
         SparkMLError: If the source is itself a search.
     """
-    signs = files["path"].filter(pc.match_substring_regex(files["id"], _SIGNS)).to_pylist()
+    signs = files.where(lambda table: pc.match_substring_regex(table["id"], _SIGNS)).collect()["path"].to_pylist()
     outputs = list(dict.fromkeys(output for path in signs for output in _shown_by(root, os.fsdecode(path))))
     if _Output("", "a search") in outputs:
         raise SparkMLError(f"{root} is a search, and not a source of images. Give the images that it was trained on.")
     outputs = [output for output in outputs if output.path]
-    if not outputs:
-        return files, REASONS.empty_table()
-    rest = _without(files, outputs)
-    if not any(name.lower().endswith(_LOOSE_ENDINGS) for name in rest["id"].to_pylist()):
+    if outputs and not _without(files, outputs).count(lambda table: ends_with(table["id"], _LOOSE_ENDINGS)):
         outputs = [output for output in outputs if not output.is_export]
-        rest = _without(files, outputs)
     names = [as_id(output.path) for output in outputs]
     if names:
         log.warning(f"Left out sparkml's own outputs inside {root}: {some(names)}.")
-    return rest, pa.table([names, [f"it is {output.what}, written by sparkml" for output in outputs]], schema=REASONS)
+    left_out = pa.table([names, [f"it is {output.what}, written by sparkml" for output in outputs]], schema=REASONS)
+    return _without(files, outputs) if outputs else files, Rows.of(files.workspace, left_out)
 
 
-def _without(files: pa.Table, outputs: list[_Output]) -> pa.Table:
-    for output in outputs:
-        matches = pc.starts_with if output.path.endswith("/") else pc.equal
-        files = files.filter(pc.invert(matches(files["id"], as_id(output.path))))
-    return files
+def _without(files: Rows, outputs: list[_Output]) -> Rows:
+    def step(table: pa.Table) -> pa.Table:
+        for output in outputs:
+            matches = pc.starts_with if output.path.endswith("/") else pc.equal
+            table = table.filter(pc.invert(matches(table["id"], as_id(output.path))))
+        return table
+
+    return files.map(step)
 
 
 def _shown_by(root: Location, path: str) -> Iterator[_Output]:

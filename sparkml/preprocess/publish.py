@@ -1,92 +1,92 @@
-"""Turns finished shards into a dataset. The manifest is written last: until then, readers see the old one or none."""
+"""Turns finished shards into a dataset's version. Until its manifest is in place, readers see the old one or none."""
 
 from __future__ import annotations
 
-from collections import Counter
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import xxhash
 from pyarrow import parquet
 
 from sparkml.backbones import features
-from sparkml.dataset import interop, ownership
-from sparkml.dataset import manifest as manifests
-from sparkml.dataset.manifest import Manifest, Shard
+from sparkml.dataset import interop, ownership, versions
+from sparkml.dataset.manifest import CATALOG, NAME, REPORT, TRANSFORM, Changes, Manifest
+from sparkml.dataset.stored import StoredDataset
+from sparkml.errors import SparkMLError
 from sparkml.logs import log
 from sparkml.preprocess import report
-from sparkml.preprocess.items import EXTRA
-from sparkml.preprocess.plan import Plan
-from sparkml.preprocess.shards import Receipt, read_record
+from sparkml.preprocess.contents import Contents
+from sparkml.preprocess.drafts import Drafts, Recipe
+from sparkml.preprocess.rows import Rows
+from sparkml.preprocess.shards import Shards, described
 from sparkml.preprocess.workspace import Workspace
-from sparkml.shipping.bundle import CodeBundle
+from sparkml.slots.lease import Lease
+from sparkml.storage import Location
 from sparkml.storage.causes import cause_of
-from sparkml.tfrecord.columns import describe_type
+from sparkml.storage.ledger import File
 
 
 @dataclass(frozen=True)
 class Outcome:
-    """All that a call of `prepare` has made, once its shards are written."""
+    """All that a call of `prepare` has made, once its shards are written.
 
-    plan: Plan
+    Attributes:
+        recipe: How the pixels were made.
+        drafts: Where they are.
+        label_kind: The name of the kind of the labels.
+        classes: The classes, in label order.
+        shards: The shards.
+        contents: What their images are like.
+        tables: `rejected`, `ignored` and `duplicates`.
+        request: What was asked for.
+        old: The version that is being updated.
+        changes: What differs from that.
+        departed: All images that have ever been taken out, if this update takes any out.
+    """
+
+    recipe: Recipe
+    drafts: Drafts
     label_kind: str | None
-    receipts: list[Receipt]  # one for each of the plan's shards
-    rejected: pa.Table
-    ignored: pa.Table
-    transform: CodeBundle | None
+    classes: list[str]
+    shards: Shards
+    contents: Contents
+    tables: dict[str, Rows]
+    request: dict[str, Any]
+    old: Manifest | None = None
+    changes: Changes | None = None
+    departed: Rows | None = None
 
 
-def publish(outcome: Outcome, request: dict[str, Any], workspace: Workspace) -> Manifest:
-    """Writes the dataset's other files, and moves everything into its folder. `request` goes into the manifest."""
-    plan, output = outcome.plan, workspace.output
-    written = [(split, each) for (split, _), each in zip(plan.shards, outcome.receipts, strict=True) if each.lengths]
-    receipts = [receipt for _, receipt in written]
-    late = pa.array([name for receipt in outcome.receipts for name, _ in receipt.rejected], pa.string())
-    is_kept = pc.invert(pc.is_in(plan.items["id"], late))
-    items = plan.items.filter(is_kept) if len(late) else plan.items
-    manifest = _describe(outcome, items, written, request)
-    staged = workspace.shards / f"staged-{manifest.fingerprint}"
-
-    def stage(name: str, data: bytes) -> str:
-        (staged / name).write(data, durable=True)
-        manifest.files[name] = {"bytes": len(data), "checksum": xxhash.xxh3_64_hexdigest(data)}
-        return name
-
-    tables = {"rejected": outcome.rejected, "ignored": outcome.ignored, "duplicates": _duplicates(items, plan.classes)}
-    for title, table in tables.items():
-        sink = pa.BufferOutputStream()
-        parquet.write_table(table, sink)
-        data = sink.getvalue().to_pybytes()
-        manifest.tables[title] = stage(f"{title}-{xxhash.xxh3_64_hexdigest(data)[:8]}.parquet", data)
-    for shard, receipt in zip(manifest.shards, receipts, strict=True):
-        stage(f"{shard.name}.idx", interop.dali_index(receipt.lengths))
-    always_present = {name for name in manifest.columns if not items[EXTRA + name].null_count}
-    for name, data in interop.tfds_files(output.name, manifest, always_present).items():
-        stage(name, data)
-    if outcome.transform:
-        stage(manifests.TRANSFORM, outcome.transform.stored())
-    order = np.concatenate([rows for _, rows in plan.shards])
-    labels = plan.items["label"].take(order[is_kept.to_numpy()[order]])
-    record_at = partial(read_record, workspace.shards, receipts)
-    stage(report.NAME, report.dataset_report(output.name, manifest, tables, receipts, labels, record_at))
+def publish(outcome: Outcome, workspace: Workspace, lease: Lease) -> Manifest:
+    """Writes the dataset's other files, and moves everything into its folder."""
+    output, old, manifest = workspace.output, outcome.old, _describe(outcome)
+    waiting, staged = dict(outcome.shards.waiting), _staged(manifest, workspace)
+    kept: list[File] = []
+    if old and not _is_new_version(manifest, old, outcome, output):
+        manifest = _with_new_catalog(old, manifest)
+    else:
+        _stage_files(manifest, outcome, workspace, waiting)
+        if outcome.departed:
+            name = _stage_table(f"{CATALOG}departed", outcome.departed, manifest, waiting)
+            manifest = replace(manifest, departed=name)
+        kept = _stage_kept(old, workspace, waiting) if old else []
     manifest.write(staged)
 
     # Only moves are left, which on a disk need no space. Until the manifest is in place, only names that follow from
     # content are written, so nothing that the old manifest lists is replaced by something else.
-    files = ownership.files_of(manifest)
-    ownership.ledger_of(output).announce(files)
-    for shard, receipt in zip(manifest.shards, receipts, strict=True):
-        (workspace.shards / receipt.file).move_to(output / shard.name)
-    for file in files:
-        if file.checksum is None and file.name in manifest.files:
-            (staged / file.name).move_to(output / file.name)
-    (staged / manifests.NAME).move_to(output / manifests.NAME)
+    ownership.ledger_of(output).announce([*ownership.files_of(manifest), *kept])
+    for name, path in waiting.items():
+        path.move_to(output / name)
+    lease.check()
+    if old and Manifest.read(output) != old:
+        raise SparkMLError(f"Another call has changed {output} meanwhile, so nothing was published. Run it again.")
+    (staged / NAME).move_to(output / NAME)
     try:
         settle(manifest, workspace)
+        workspace.clear(keep_drafts=False)
     except OSError as error:
         log.warning(
             f"{output} is published, but clearing up after it failed: {cause_of(error) or error} "
@@ -95,73 +95,121 @@ def publish(outcome: Outcome, request: dict[str, Any], workspace: Workspace) -> 
     return manifest
 
 
-def _describe(
-    outcome: Outcome, items: pa.Table, written: list[tuple[str, Receipt]], request: dict[str, Any]
-) -> Manifest:
-    plan, geometry = outcome.plan, outcome.plan.geometry
+def _staged(manifest: Manifest, workspace: Workspace) -> Location:
+    """The folder of the files that have the same name in every version, and so have to follow the manifest."""
+    return workspace.drafts / f"staged-{manifest.fingerprint}"
+
+
+def _describe(outcome: Outcome) -> Manifest:
+    geometry, old, shards = outcome.recipe.geometry, outcome.old, outcome.shards
     shape = (geometry.height, geometry.width, geometry.channels)
-    content = (shape, plan.classes, [(split, receipt.checksum) for split, receipt in written])
+    content = (shape, outcome.classes, [(shard.split, shard.checksum) for shard in shards.shards])
     fingerprint = xxhash.xxh3_128_hexdigest(repr(content).encode())
-    shards, totals, numbers = [], Counter(split for split, _ in written), Counter[str]()
-    for split, receipt in written:
-        name = f"{split}-{fingerprint[:8]}-{numbers[split]:05}-of-{totals[split]:05}.tfrecords"
-        numbers[split] += 1
-        shards.append(Shard(name, split, len(receipt.lengths), sum(receipt.lengths), receipt.checksum))
-    sums = np.sum([receipt.channel_sums for _, receipt in written], axis=0)
-    extras = [field for field in items.schema if field.name.startswith(EXTRA)]
+    carried = {}
+    if old:
+        names = [TRANSFORM, *([] if outcome.departed else [old.departed])]
+        names += interop.TFDS_FILES if fingerprint == old.fingerprint else ()
+        carried = {name: each for name, each in old.files.items() if name in names}
     return Manifest(
-        encoding=plan.encoding,
+        encoding=outcome.recipe.encoding,
         shape=shape,
         resize=geometry.resize,
         label_kind=outcome.label_kind,
-        classes=plan.classes,
-        class_counts={split: _class_counts(items, split, len(plan.classes)) for split in totals},
-        columns={field.name.removeprefix(EXTRA): describe_type(field.type) for field in extras},
-        channel_means=(sums / (len(items) * geometry.height * geometry.width)).round(3).tolist(),
-        shards=shards,
-        files={},
+        classes=outcome.classes,
+        class_counts=outcome.contents.class_counts,
+        columns=outcome.contents.columns,
+        channel_means=outcome.contents.channel_means,
+        shards=shards.shards,
+        files=shards.files | carried,
         tables={},
         fingerprint=fingerprint,
-        request=request,
+        request=outcome.request,
+        version=old.version + 1 if old else 1,
+        changes=outcome.changes,
+        catalog=shards.catalog,
+        departed=old.departed if old else None,
     )
+
+
+def _is_new_version(manifest: Manifest, old: Manifest, outcome: Outcome, output: Location) -> bool:
+    if (manifest.fingerprint, manifest.shards) != (old.fingerprint, old.shards):
+        return True
+    return StoredDataset(output, old).table_length("rejected") != outcome.tables["rejected"].count()
+
+
+def _with_new_catalog(old: Manifest, new: Manifest) -> Manifest:
+    """Files may have been touched or copied, and nothing else. The next update then need not read them again."""
+    outdated = set((old.catalog or {}).values())
+    files = {name: each for name, each in old.files.items() if name not in outdated}
+    files |= {name: new.files[name] for name in (new.catalog or {}).values()}
+    return replace(old, files=files, catalog=new.catalog, request=new.request)
+
+
+def _stage_files(manifest: Manifest, outcome: Outcome, workspace: Workspace, waiting: dict[str, Location]) -> None:
+    """Writes the tables, the report and what else there is, and adds them to the manifest."""
+    for title, rows in outcome.tables.items():
+        manifest.tables[title] = _stage_table(title, rows, manifest, waiting)
+    files = {REPORT: report.dataset_report(manifest, outcome.contents, outcome.tables, outcome.drafts)}
+    if outcome.old is None:
+        files |= interop.tfds_files(workspace.output.name, manifest, outcome.contents.always_present)
+        if outcome.recipe.transform:
+            files[TRANSFORM] = outcome.recipe.transform.stored()
+    for name, data in files.items():
+        (_staged(manifest, workspace) / name).write(data, durable=True)
+        manifest.files[name] = described(data)
+
+
+def _stage_table(title: str, rows: Rows, manifest: Manifest, waiting: dict[str, Location]) -> str:
+    """Writes one Parquet file, and returns the name that it is to have."""
+    path = rows.workspace.new_folder() / "table"
+    size, checksum = rows.streamed(partial(_write_parquet, path, rows.schema))
+    name = f"{title}-{checksum[:8]}.parquet"
+    manifest.files[name], waiting[name] = {"bytes": size, "checksum": checksum}, path
+    return name
+
+
+def _write_parquet(path: Location, schema: pa.Schema, tables: Iterator[pa.Table]) -> tuple[int, str]:
+    with path.writer(durable=True) as file, parquet.ParquetWriter(file, schema) as writer:
+        for table in filter(len, tables):
+            writer.write_table(table)
+    written = File.like(path.name, path)
+    assert written.size is not None and written.checksum
+    return written.size, written.checksum
+
+
+def _stage_kept(old: Manifest, workspace: Workspace, waiting: dict[str, Location]) -> list[File]:
+    """Copies the manifest and the report of the version that is about to be outdated."""
+    folder, kept, files = workspace.new_folder(), versions.as_kept(old), []
+    name, page = versions.kept_name(REPORT, old.version), workspace.output / REPORT
+    if page.exists():
+        page.copy_to(folder / name)
+        waiting[name] = folder / name
+        files.append(File.like(name, folder / name))
+    else:
+        del kept.files[name]
+    name = versions.kept_name(NAME, old.version)
+    (folder / name).write(kept.to_bytes(), durable=True)
+    waiting[name] = folder / name
+    return [*files, File(name)]
 
 
 def settle(manifest: Manifest, workspace: Workspace) -> None:
-    """What follows the manifest, and is done again if it was interrupted. The user's own files stay."""
-    output, staged = workspace.output, workspace.shards / f"staged-{manifest.fingerprint}"
-    ledger, waiting = ownership.ledger_of(output), staged.names()
-    if manifests.NAME not in waiting:
-        names = sorted(set(waiting) & set(manifest.files))  # those that are the same in every dataset
-        ledger.require_free(names)
-        for name in names:
-            (staged / name).move_to(output / name)
-    workspace.clear(keep_shards=False)
-    ledger.commit(ownership.files_of(manifest))
-    features.delete_outdated(output, manifest.shards)
+    """What follows the manifest. It is done again if it was interrupted, and it undoes a call that published nothing.
 
-
-def _class_counts(items: pa.Table, split: str, classes: int) -> list[int]:
-    if not classes:
-        return []
-    labels = items["label"].filter(pc.equal(items["split"], split))
-    flat = pc.list_flatten(labels) if pa.types.is_list(labels.type) else labels
-    return np.bincount(flat.to_numpy(), minlength=classes).tolist()
-
-
-def _duplicates(items: pa.Table, classes: list[str]) -> pa.Table:
-    codes = items["digest"].combine_chunks().dictionary_encode().indices.to_numpy()
-    rows = np.flatnonzero(np.bincount(codes)[codes] > 1)
-    rows = rows[np.argsort(codes[rows], kind="stable")]
-    twins, groups = items.select(["id", "label", "split"]).take(rows), np.unique(codes[rows], return_inverse=True)[1]
-
-    def text(label: Any) -> str | None:
-        if isinstance(label, list):
-            return ", ".join(classes[index] for index in label)
-        return None if label is None else classes[label] if classes else str(label)
-
-    labels = pa.array(map(text, twins["label"].to_pylist()), pa.string())
-    label_codes = labels.fill_null("").dictionary_encode().indices.to_numpy()
-    conflicts = np.isin(groups, groups[1:][(np.diff(groups) == 0) & (np.diff(label_codes) != 0)])
-    return pa.table(
-        {"group": groups, "id": twins["id"], "label": labels, "split": twins["split"], "conflict": conflicts}
-    )
+    The files of earlier versions stay, as do the user's own.
+    """
+    output, staged = workspace.output, _staged(manifest, workspace)
+    ledger, files = ownership.ledger_of(output), ownership.files_of(manifest)
+    waiting = set(staged.names()) - {NAME}
+    names = [file.name for file in files if file.name in waiting and file.fault(staged / file.name) is None]
+    ledger.require_free(names)
+    for name in names:
+        (staged / name).move_to(output / name)
+    if manifest.version == 1:
+        ledger.commit(files)
+        features.delete_outdated(output, manifest.shards)
+        return
+    replaced = {*(file.name for file in files), *interop.TFDS_FILES}
+    just_kept = [versions.kept_name(name, manifest.version - 1) for name in (NAME, REPORT)]
+    earlier = [*ledger.files, *(file for file in ledger.spare if file.name in just_kept)]
+    ledger.commit([*files, *dict.fromkeys(file for file in earlier if file.name not in replaced)])

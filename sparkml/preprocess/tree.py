@@ -1,47 +1,92 @@
-"""Lists the files below a folder. Spark's own listing would skip every name that starts with `_`."""
+"""The files of a source, and what a reader needs to tell whether they are its kind."""
 
 from __future__ import annotations
 
+import math
 import os
 import re
-from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from sparkml.errors import SparkMLError
 from sparkml.preprocess.formats import IMAGE_ENDINGS
-from sparkml.preprocess.items import REASONS, as_id, reasons
+from sparkml.preprocess.items import reasons
 from sparkml.preprocess.own_outputs import without_own_outputs
+from sparkml.preprocess.parts import Part
+from sparkml.preprocess.regrouping import sorted_by
+from sparkml.preprocess.rows import Rows, Test
+from sparkml.preprocess.walking import files_below, files_table
 from sparkml.preprocess.workspace import Workspace
-from sparkml.storage import Local, Location, ledger
+from sparkml.storage import Location, ledger
 
-# A driver lists this much sooner than a Spark job starts. The rest of a larger tree is listed on the executors.
-DRIVER_FILES = 100_000
-DRIVER_REMOTE_FOLDERS = 200
-
-ReadFile = Callable[[Location, int, Location], pa.Table]
-_FILES = pa.schema({"id": pa.string(), "path": pa.binary(), "size": pa.int64(), "modified": pa.int64()})
 # What operating systems and editors leave lying about: `.DS_Store`, `._a.jpg`, `.ipynb_checkpoints`, `Thumbs.db`.
 _LITTER = r"(?i)(^|/)(\.|(__macosx|__pycache__|thumbs\.db|desktop\.ini|@eadir|\$recycle\.bin)(/|$))"
+SMALLEST_SHARE, _LARGEST_SHARE = 4 * 2**20, 512 * 2**20  # bytes
 
 
-@dataclass
+class Share(NamedTuple):
+    """What one task reads of a file that holds many images.
+
+    Attributes:
+        path: The file.
+        name: Its id.
+        size: Its size.
+        file: Its number among the files that are read.
+        number: Which of the file's equal shares this is, from 0.
+        of: How many of those there are.
+        temporary: The folder for spools.
+    """
+
+    path: Location
+    name: str
+    size: int
+    file: int
+    number: int
+    of: int
+    temporary: Location
+
+    def among(self, total: int) -> range:
+        """This share of so many rows, members or bytes."""
+        return range(total * self.number // self.of, total * (self.number + 1) // self.of)
+
+
+def _matches(pattern: str) -> Test:
+    return lambda table: pc.match_substring_regex(table["id"], pattern)
+
+
+def _ends(endings: Sequence[str]) -> Test:
+    return _matches(rf"(?i)({'|'.join(map(re.escape, endings))})(-\d+-of-\d+)?(\.gz)?$")
+
+
+@dataclass(frozen=True)
 class Tree:
-    """The files below a source's folder. `is_file` marks a source that is a single file."""
+    """The files below a source's folder.
+
+    Attributes:
+        root: That folder.
+        files: The columns of `walking.FILES`, sorted by id.
+        ignored: The files that do not count, with the reason for each.
+        is_file: Whether the source is a single file.
+    """
 
     root: Location
-    files: pa.Table  # id, path, size and modified, sorted by id
-    ignored: pa.Table = field(default_factory=REASONS.empty_table)
+    files: Rows
+    ignored: tuple[Rows, ...] = ()
     is_file: bool = False
 
-    def ending(self, *endings: str) -> pa.Table:
-        """The files with one of these endings, which a shard's number and `.gz` may follow."""
-        pattern = "|".join(ending.replace(".", r"\.") for ending in endings)
-        return self.files.filter(pc.match_substring_regex(self.files["id"], rf"(?i)({pattern})(-\d+-of-\d+)?(\.gz)?$"))
+    @cached_property
+    def _no_images(self) -> Rows:
+        return self.files.unless(_ends(IMAGE_ENDINGS)).stored()
+
+    def ending(self, *endings: str) -> Rows:
+        """The files with one of these endings, which are no image's. A shard's number and `.gz` may follow."""
+        return self._no_images.where(_ends(endings)).stored()
 
     def containers(self, endings: Sequence[str], starts_right: Callable[[bytes], bool]) -> pa.Table:
         """The files that hold many images each, going by their names and else by the first file's content.
@@ -49,80 +94,53 @@ class Tree:
         Among loose images, such a file is just something else that lies there.
         """
         named = self.ending(*endings)
-        if len(self.ending(*IMAGE_ENDINGS)) > len(named):
-            return named.slice(0, 0)
-        if len(named):
-            return named
+        if self.files.count() - self._no_images.count() > named.count():
+            return named.schema.empty_table()
+        if named.count():
+            return named.collect()
         # Hadoop leaves `_SUCCESS` beside its `part-00000` files.
-        files = self.files.filter(pc.invert(pc.match_substring_regex(self.files["id"], r"(^|/)_[^/]*$")))
-        files = self.files if self.is_file else files
+        files = self.files if self.is_file else self.files.unless(_matches(r"(^|/)_[^/]*$"))
         with suppress(OSError):  # the reader that takes this source says what is wrong with the file
-            for path in files["path"][:1].to_pylist():
+            for path in files.head(1)["path"].to_pylist():
                 with self.location(path).open() as file:
                     if starts_right(file.read(1024)):
-                        return files
-        return named
+                        return files.collect()
+        return named.schema.empty_table()
 
-    def map_files(self, title: str, files: pa.Table, workspace: Workspace, read: ReadFile) -> list[pa.Table]:
-        """`read(path, size, temporary)` of each file, in tasks."""
-        root, temporary = self.root, workspace.temporary
+    def whole_files(self, files: pa.Table) -> list[Share]:
+        """One share for each of these files."""
+        temporary, rows = self.files.workspace.temporary, enumerate(files.to_pylist())
+        return [Share(self.location(row["path"]), row["id"], row["size"], at, 0, 1, temporary) for at, row in rows]
 
-        def step(one: pa.Table) -> pa.Table:
-            return read(root / os.fsdecode(one["path"][0].as_py()), one["size"][0].as_py(), temporary)
+    def shares(self, files: pa.Table, can_divide: Callable[[Location], bool]) -> list[Share]:
+        """Deals these files out. A large one that `can_divide` is cut into several shares, to keep all cores busy."""
+        per_core = pc.sum(files["size"]).as_py() / self.files.workspace.cores
+        share_bytes, shares = min(_LARGEST_SHARE, max(SMALLEST_SHARE, per_core)), []
+        for whole in self.whole_files(files):
+            count = math.ceil(whole.size / share_bytes)
+            count = count if count > 1 and can_divide(whole.path) else 1
+            shares += [whole._replace(number=number, of=count) for number in range(count)]
+        return shares
 
-        return workspace.map(title, step, [files.take([at]) for at in range(len(files))])
+    def read_shares(self, title: str, shares: list[Share], read: Callable[[Share], pa.Table]) -> Rows:
+        """The rows that `read` gives for each share, in tasks. `title` is shown meanwhile."""
+        inputs = [Part.holding(pa.table({"share": [at]})) for at in range(len(shares))]
+        return Rows.made(self.files.workspace, title, lambda one: [read(shares[one["share"][0].as_py()])], inputs)
 
-    def without(self, used: pa.Table) -> pa.Table:
-        """The files that are not among the `used` ones."""
-        return self.files.filter(pc.invert(pc.is_in(self.files["id"], used["id"].combine_chunks())))
+    def without(self, used: Sequence[str]) -> Rows:
+        """The files whose ids are not among the `used` ones."""
+        ids = pa.array(used, pa.string())
+        return self.files.unless(lambda table: pc.is_in(table["id"], ids))
 
     def location(self, path: bytes) -> Location:
         """Where the file with this value of `path` is."""
         return self.root / os.fsdecode(path)
 
 
-def _links_back(root: Location, folder: str) -> bool:
-    path = (root / folder).path
-    if not (isinstance(root, Local) and os.path.islink(path)):
-        return False
-    target = os.path.realpath(path)
-    parts = folder.split("/")
-    above = (os.path.realpath(os.path.join(root.path, *parts[:depth])) for depth in range(len(parts)))
-    return any((each + "/").startswith(target.rstrip("/") + "/") for each in above)
-
-
-def _walk(root: Location, pending: deque[str], skip: Location, bounded: bool) -> pa.Table:
-    """Takes folders from `pending` until none is left or, if `bounded`, until the driver has done its share."""
-    tables, files, folders = [_FILES.empty_table()], 0, 0
-    while pending:
-        if bounded and (files > DRIVER_FILES or (folders > DRIVER_REMOTE_FOLDERS and not isinstance(root, Local))):
-            break
-        prefix, rows = pending.popleft(), []
-        try:
-            entries = (root / prefix).entries()
-        except PermissionError:
-            raise SparkMLError(f"{root / prefix} may not be read. Change its permissions, or move it away.") from None
-        for name, is_folder, size, modified in entries:
-            path = prefix + name
-            if not is_folder:
-                rows.append((as_id(path), os.fsencode(path), size, modified))
-            elif root / path != skip and not _links_back(root, path):
-                if name in (".git", ".venv", ".unfinished"):  # large, and never the user's images
-                    rows.append((as_id(path + "/"), os.fsencode(path), 0, 0))
-                else:
-                    pending.append(path + "/")
-        if rows:
-            tables.append(pa.table(list(map(list, zip(*rows, strict=True))), schema=_FILES))
-        files, folders = files + len(rows), folders + 1
-        if len(tables) > 1000:
-            tables = [pa.concat_tables(tables).combine_chunks()]
-    return pa.concat_tables(tables)
-
-
-def without_litter(files: pa.Table) -> tuple[pa.Table, pa.Table]:
+def without_litter(files: Rows) -> tuple[Rows, Rows]:
     """The files that count, and the reasons for those that do not."""
-    litter = pc.match_substring_regex(files["id"], _LITTER)
-    return files.filter(pc.invert(litter)), reasons(files["id"].filter(litter), "a hidden or system file")
+    litter = reasons(files.where(_matches(_LITTER)), "a hidden or system file").stored()
+    return files.unless(_matches(_LITTER)) if litter.count() else files, litter
 
 
 def list_tree(source: Location, workspace: Workspace) -> Tree:
@@ -137,19 +155,7 @@ def _list(source: Location, workspace: Workspace) -> Tree:
     if entry is None:
         raise SparkMLError(f"{source} does not exist. Check the path; a bare one is relative to the working folder.")
     if not entry.is_folder:
-        row = [[as_id(entry.name)], [os.fsencode(entry.name)], [entry.size], [entry.modified]]
-        return Tree(source.parent, pa.table(row, schema=_FILES), is_file=True)
-
-    pending, output = deque([""]), workspace.output
-    tables = [_walk(source, pending, output, bounded=True)]
-    if pending:
-
-        def step(folders: pa.Table) -> pa.Table:
-            return _walk(source, deque(map(os.fsdecode, folders["path"].to_pylist())), output, bounded=False)
-
-        folders = pa.table({"path": list(map(os.fsencode, pending))})
-        tables += workspace.map("Listing folders", step, workspace.chunks(folders, fewest=1))
-    files, own = without_own_outputs(source, pa.concat_tables(tables).sort_by("id"))
+        return Tree(source.parent, Rows.of(workspace, files_table([("", entry)])), is_file=True)
+    files, own = without_own_outputs(source, sorted_by(files_below(source, workspace), "id").stored())
     files, litter = without_litter(files)
-    is_ours = pc.match_substring_regex(litter["id"], rf"(^|/){re.escape(ledger.FOLDER)}/")
-    return Tree(source, files, pa.concat_tables([litter.filter(pc.invert(is_ours)), own]))
+    return Tree(source, files.stored(), (litter.unless(_matches(rf"(^|/){re.escape(ledger.FOLDER)}/")), own))

@@ -2,48 +2,59 @@
 
 from __future__ import annotations
 
+import json
 import uuid
+import weakref
 from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NoReturn
 
 import pyarrow as pa
+from typing_extensions import override
 
+from sparkml.preprocess.parts import Files, Part, PartSize, ScratchFolder, fetched, write_table
 from sparkml.reports.progress import counting
 from sparkml.spark.checks import require_shared, unshared
 from sparkml.spark.jobs import Job
 from sparkml.spark.session import Session
-from sparkml.storage import Location
+from sparkml.storage import Local, Location
 from sparkml.storage.causes import stopping_plainly
 
 SCRATCH = ".unfinished"
 WAY_ON = "Nothing was published. Run the same command again to go on."
-Step = Callable[[pa.Table], pa.Table]
-_TASKS_PER_CORE = 4  # enough to even out the load; a task costs tens of milliseconds
+TASKS_PER_CORE = 4  # enough to even out the load; a task costs tens of milliseconds
+_PARTS_PER_TASK = 16  # the most, so that a lost task costs little
+PART_SIZE = PartSize()
 
 
-def write_table(path: Location, table: pa.Table) -> None:
-    """Stores a table as an Arrow stream."""
-    sink = pa.BufferOutputStream()
-    with pa.ipc.new_stream(sink, table.schema) as writer:
-        writer.write_table(table)
-    path.write(sink.getvalue().to_pybytes())
-
-
-def read_table(path: Location) -> pa.Table:
-    """The reverse of `write_table`."""
-    return pa.ipc.open_stream(path.read()).read_all()
+def _delete(folder: Location) -> None:
+    with suppress(OSError):  # `Workspace.clear` tries again
+        folder.delete()
 
 
 class Workspace:
-    """The scratch folders inside an output, and the Spark session that works in them."""
+    """The scratch folders inside an output, and the Spark session that works in them.
+
+    Attributes:
+        output: The dataset's folder.
+        drafts: Finished work, which is kept after a failure for the next call to use.
+        temporary: All other working files.
+        trees: The folders that have been listed.
+        part_size: The most of a table that a task, or the driver, holds at a time.
+    """
 
     def __init__(self, output: Location, spark: Any) -> None:
         self.output = output
-        self.shards = output / SCRATCH / "shards"  # kept after a failure, for the next call to reuse
+        self.drafts = output / SCRATCH / "shards"
         self.temporary = output / SCRATCH / "temporary"
-        self.trees: dict[Location, Any] = {}  # the folders that have been listed
+        self.trees: dict[Location, Any] = {}
+        self.part_size = PART_SIZE
         self._spark = spark
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("A step refers to the workspace or to Rows, which stay on the driver.")
 
     @cached_property
     def session(self) -> Session:
@@ -52,52 +63,106 @@ class Workspace:
         require_shared(session, self.temporary)
         return session
 
-    def clear(self, *, keep_shards: bool) -> None:
-        """Deletes the working files. With `keep_shards`, finished shards stay for the next call."""
+    @property
+    def cores(self) -> int:
+        """How many tasks run at once."""
+        return self.session.tasks_at_once()
+
+    def clear(self, *, keep_drafts: bool) -> None:
+        """Deletes the working files. With `keep_drafts`, finished work stays for the next call."""
         self.temporary.delete()
-        if not (keep_shards and self.shards.names()):
-            self.shards.delete()
+        if not (keep_drafts and self.drafts.names()):
+            self.drafts.delete()
         (self.output / SCRATCH).delete_if_empty()
 
     def new_folder(self) -> Location:
         """A temporary folder that nothing else uses."""
         return self.temporary / uuid.uuid4().hex[:10]
 
-    def chunks(self, table: pa.Table, fewest: int = 500, most: int = 20_000) -> list[pa.Table]:
-        """Cuts a table into a few parts for each core. Each has from `fewest` to `most` rows, but for the last."""
-        rows = min(most, max(fewest, -(-len(table) // (self.session.tasks_at_once() * _TASKS_PER_CORE))))
-        return [table.slice(start, rows) for start in range(0, len(table), rows)]
+    def folder_for_parts(self) -> ScratchFolder:
+        """A temporary folder that is deleted when the result is no longer referred to."""
+        folder = ScratchFolder(self.new_folder())
+        weakref.finalize(folder, _delete, folder.path).atexit = False
+        return folder
 
-    def map(self, title: str, step: Step, inputs: Sequence[pa.Table]) -> list[pa.Table]:
-        """`step` of each input, in order. A step may run twice, or twice at once, so it writes under unique names."""
-        if not inputs:
+    def reachable(self, file: Location) -> Location:
+        """Where tasks can read a file that may be on the driver's own disk, as a label table often is."""
+        if not isinstance(file, Local) or self.session.is_local:
+            return file
+        copy = self.new_folder() / file.name
+        file.copy_to(copy)
+        return copy
+
+    def in_files(self, parts: Sequence[Part]) -> list[Part]:
+        """The same parts, with those that are in memory written to files, so that they can travel to tasks."""
+        folder = self.folder_for_parts()
+
+        def stored(index: int) -> Part:
+            part = parts[index]
+            if not isinstance(part.source, pa.Table):
+                return part
+            write_table(folder.path / str(index), part.source)
+            return replace(part, source=Files(folder, (str(index),), part.source.schema))
+
+        return fetched(self.temporary, stored, range(len(parts)))
+
+    def run(self, title: str, work: Callable[[pa.Table], Any], parts: Sequence[Part]) -> list[Any]:
+        """`work` of the rows of each part, in tasks.
+
+        Args:
+            title: What the user is told is going on.
+            work: It returns a small JSON value. It may run twice, or twice at once.
+            parts: Its inputs.
+
+        Returns:
+            Those values, in the order of the parts.
+        """
+        if not parts:
             return []
-        folder, count, output = self.new_folder(), len(inputs), self.output
-        sizes = []
-        for index in range(count):
-            table = inputs[index]
-            write_table(folder / f"in/{index}", table)
-            sizes.append(len(table))
-        tasks = min(count, max(self.session.tasks_at_once() * _TASKS_PER_CORE, count // 16))
+        tasks = min(len(parts), max(self.cores * TASKS_PER_CORE, len(parts) // _PARTS_PER_TASK))
+        inputs, output, done = self.in_files(parts), self.output, self.folder_for_parts()
+        (done.path / "begun").write(b"")
 
         def task(number: int) -> str:
-            for index in range(number, count, tasks):
-                if not (folder / f"in/{index}").exists():
-                    raise unshared(output)
+            if not (done.path / "begun").exists():
+                raise unshared(output)
+            results = []
+            for index in range(number, len(inputs), tasks):
                 with stopping_plainly(output, WAY_ON):
-                    write_table(folder / f"out/{index}", step(read_table(folder / f"in/{index}")))
-            return ""
+                    results.append(work(inputs[index].read()))
+                    (done.path / str(index)).write(b"")
+            return json.dumps(results)
 
-        def done() -> int:
-            return sum(sizes[int(name)] for name in (folder / "out").names() if name.isdigit())
+        def rows_done() -> int:
+            return sum(inputs[int(name)].rows for name in done.path.names() if name.isdigit())
 
-        job = self.session.start(task, tasks, f"sparkml: {title}")
-        with counting(title, sum(sizes)) as show:
-            self.finish(title, job, lambda: show(done()))
-        results = [read_table(folder / f"out/{index}") for index in range(count)]
-        folder.delete()
-        return results
+        with counting(title, sum(part.rows for part in inputs)) as show:
+            by_task = list(map(json.loads, self._run_tasks(title, task, tasks, lambda: show(rows_done()))))
+        return [by_task[index % tasks][index // tasks] for index in range(len(inputs))]
+
+    def _run_tasks(self, title: str, task: Callable[[int], str], count: int, tick: Callable[[], None]) -> list[str]:
+        return self.finish(title, self.session.start(task, count, f"sparkml: {title}"), tick)
 
     def finish(self, title: str, job: Job, tick: Callable[[], None] = lambda: None) -> Any:
         """Waits for a job and returns its result. `tick` is called meanwhile, and `title` names it in errors."""
         return job.outcome(tick, f"{title} failed, and nothing was published. Run it again to go on.")
+
+
+class InProcess(Workspace):
+    """Runs the tasks itself. Merely listing a source is mostly over before Spark would have started."""
+
+    def __init__(self, output: Location) -> None:
+        super().__init__(output, None)
+
+    @property
+    @override
+    def cores(self) -> int:
+        return 1
+
+    @override
+    def reachable(self, file: Location) -> Location:
+        return file
+
+    @override
+    def _run_tasks(self, title: str, task: Callable[[int], str], count: int, tick: Callable[[], None]) -> list[str]:
+        return list(map(task, range(count)))

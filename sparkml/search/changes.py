@@ -88,7 +88,7 @@ def _became_incidental(old: Settings, new: Settings) -> list[str]:
 
 
 def _dataset(data: DataSummary | None) -> str:
-    return f"{data.path} (content {data.fingerprint[:8]})" if data else "none"
+    return f"{data.path} (version {data.version}, content {data.fingerprint[:8]})" if data else "none"
 
 
 def _code_lines(settings: Settings) -> list[str]:

@@ -37,11 +37,12 @@ def read_metrics(stored: StoredMetrics) -> Metrics:
 
 
 class DataSummary(Struct, frozen=True):
-    """A search's dataset: where it was, a digest of its content, and the size of each split."""
+    """A search's dataset: where it was, a digest of its content, the size of each split, and its version."""
 
     path: str
     fingerprint: str
     counts: dict[str, int]
+    version: int = 1
 
 
 class Settings(Struct, frozen=True, kw_only=True):

@@ -44,6 +44,7 @@ class Entry(NamedTuple):
     is_folder: bool
     size: int
     modified: int  # nanoseconds
+    changed: int = 0  # the same for its last change of any kind, which no tool can set back. Only disks keep it.
 
 
 @dataclass(frozen=True)
@@ -75,6 +76,10 @@ class Location(ABC):
     @abstractmethod
     def entries(self) -> list[Entry]:
         """What this folder holds, in any order. A missing folder holds nothing."""
+
+    def scan(self) -> Iterator[Entry]:
+        """`entries`, one at a time. On a disk, that takes no memory however large the folder is."""
+        return iter(self.entries())
 
     @abstractmethod
     def open(self) -> IO[bytes]:
@@ -224,7 +229,7 @@ class Local(Location):
             found = os.stat(self.path)
         except (FileNotFoundError, NotADirectoryError):
             return None
-        return Entry(self.name, os.path.isdir(self.path), found.st_size, found.st_mtime_ns)
+        return Entry(self.name, os.path.isdir(self.path), found.st_size, found.st_mtime_ns, found.st_ctime_ns)
 
     @override
     def names(self) -> list[str]:
@@ -235,16 +240,18 @@ class Local(Location):
 
     @override
     def entries(self) -> list[Entry]:
-        entries = []
+        return list(self.scan())
+
+    @override
+    def scan(self) -> Iterator[Entry]:
         with suppress(FileNotFoundError), os.scandir(self.path) as listing:
             for item in listing:
                 try:
                     found = item.stat()
-                    entries.append(Entry(item.name, item.is_dir(), found.st_size, found.st_mtime_ns))
+                    yield Entry(item.name, item.is_dir(), found.st_size, found.st_mtime_ns, found.st_ctime_ns)
                 except OSError:
                     if item.is_symlink():  # a broken link is listed, so that whoever opens it can say so
-                        entries.append(Entry(item.name, False, 0, 0))
-        return entries
+                        yield Entry(item.name, False, 0, 0)
 
     @override
     def open(self) -> IO[bytes]:

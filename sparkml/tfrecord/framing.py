@@ -26,6 +26,11 @@ def frame(payload: bytes) -> bytes:
     return b"".join((length, _CHECKSUM.pack(_masked(length)), payload, _CHECKSUM.pack(_masked(payload))))
 
 
+def payload_of(record: bytes) -> bytes:
+    """The reverse of `frame`. It checks nothing."""
+    return record[_HEAD.size : -_CHECKSUM.size]
+
+
 def starts_record(head: bytes) -> bool:
     """Whether these bytes begin with a record's length and the right checksum for it."""
     return len(head) >= _HEAD.size and _HEAD.unpack_from(head)[1] == _masked(head[: _LENGTH.size])

@@ -271,4 +271,5 @@ def _inputs_of(data: DataSummary | None) -> list[outbox.Input]:
     name, source = storable(data.path.rpartition("/")[2]), json.dumps({"uri": data.path})
     profile = json.dumps({"num_rows": sum(data.counts.values()), **data.counts})
     kind = data.path.partition("://")[0] if "://" in data.path else "local"
-    return [outbox.Input(name, data.fingerprint[:8], kind, source, None, profile, {"mlflow.data.context": "training"})]
+    tags = {"mlflow.data.context": "training", "version": str(data.version)}
+    return [outbox.Input(name, data.fingerprint[:8], kind, source, None, profile, tags)]

@@ -145,6 +145,7 @@ def parent_run(search: SearchState, abandoned: bool) -> Run:
     tags |= {f"sparkml.{key}": getattr(settings, key) for key in _TAGGED_SETTINGS}
     tags["sparkml.changes"] = leaderboard.changes_line(search) or None
     tags |= {
+        "sparkml.dataset_version": settings.data.version if settings.data else None,
         "sparkml.version": settings.source["sparkml"],
         "mlflow.source.git.commit": settings.source.get("commit"),
     }

@@ -19,7 +19,7 @@ from sparkml.backbones.stored import StoredBackbone
 from sparkml.backbones.supply import Supply
 from sparkml.card import BackbonePin
 from sparkml.dataset import folds
-from sparkml.dataset.dataset import Dataset, as_dataset
+from sparkml.dataset.dataset import Dataset, as_dataset, version_with
 from sparkml.dataset.watch import DatasetWatch
 from sparkml.errors import SparkMLError, UsageError
 from sparkml.handles import inside
@@ -127,10 +127,7 @@ class SearchCall:
         is_tracked = self._options.tracking_uri != store.NONE
         with stopping_plainly(self.folder, _WAY_ON):
             with closing(Tracker(early=is_tracked)) as tracker, self._lease, ExitStack() as stack:
-                if self._choices and self._data:
-                    scratch = stack.enter_context(tempfile.TemporaryDirectory(prefix="sparkml-backbones-"))
-                    self._backbones = SearchBackbones(self.folder, inside(self._data), Path(scratch))
-                state, settings, tracking_uri = self._read_folder()
+                state, settings, tracking_uri = self._read_folder(stack)
                 has_run_trials = self._search(state, settings, tracker, tracking_uri)
             result = SearchResult(self.folder, state, tracking_uri)
         self._tell(result, has_run_trials)
@@ -152,7 +149,7 @@ class SearchCall:
         with Display() as display, quietly() if display.is_in_notebook else nullcontext():
             yield show
 
-    def _read_folder(self) -> tuple[SearchState, Settings, str]:
+    def _read_folder(self, stack: ExitStack) -> tuple[SearchState, Settings, str]:
         """The search to go on with, or an empty one; this call's settings; and the MLflow store."""
         options = self._options
         salvages = options.resume == "salvage" and not options.overwrite
@@ -168,6 +165,10 @@ class SearchCall:
         goes_on = before is not None and not resuming.has_nothing_to_lose(state)
         if goes_on:
             self._options = resuming.options_as_begun(options, state)
+            self._stay_on_version(state.settings.data)
+        if self._choices and self._data:
+            scratch = stack.enter_context(tempfile.TemporaryDirectory(prefix="sparkml-backbones-"))
+            self._backbones = SearchBackbones(self.folder, inside(self._data), Path(scratch))
         settings = self._settings(tracking_uri, options.experiment or (before.experiment if before else None))
         edition = state.settings.edition if goes_on else EDITION
         settings = replace(settings, edition=edition, backbones=self._pin_backbones(state.calls, edition))
@@ -180,6 +181,20 @@ class SearchCall:
             log.info(f"No trial in {self.folder} reported or stored anything, so the search starts again.")
             state = SearchState()
         return state, settings, tracking_uri
+
+    def _stay_on_version(self, used: DataSummary | None) -> None:
+        """Trials can only be compared on the same images, so a search does not follow its dataset's updates."""
+        given = self._data
+        is_forced = self._options.resume == "force" and isinstance(self._options.data, Dataset)
+        if given is None or used is None or is_forced or inside(given).petastorm:
+            return
+        own = version_with(given, used.fingerprint)
+        if own is not None and own is not given:
+            log.info(
+                f"The search stays on version {own.version} of {own.path}, which it began with. To search on version "
+                f"{given.version}, choose another output."
+            )
+            self._data = self._trials_data = own
 
     def _pin_backbones(self, calls: list[Settings], edition: int) -> dict[str, BackbonePin]:
         """`calls` are the search's earlier ones, whose pins hold."""
@@ -224,7 +239,7 @@ class SearchCall:
             trial_memory=options.trial_memory_bytes,
             sampler=options.sampler_name,
             source=provenance.describe(),
-            data=DataSummary(data.path, inside(data).manifest.fingerprint, data.counts) if data else None,
+            data=DataSummary(data.path, inside(data).manifest.fingerprint, data.counts, data.version) if data else None,
             code=self._bundle.code,
             captured=self._bundle.captured,
             incidental=self._bundle.incidental,

@@ -25,8 +25,8 @@ def test_a_newer_format_or_a_short_shard_is_refused(shapes):
     Path(sparkml.open_dataset("copy").shards("test")[0]).write_bytes(b"")
     with pytest.raises(SparkMLError, match=r"tfrecords has 0 bytes"):
         sparkml.open_dataset("copy").numpy("test")
-    Path("copy/manifest.json").write_text(json.dumps({"format_version": 2}))
-    with pytest.raises(SparkMLError, match=r"format version 2.*Upgrade"):
+    Path("copy/manifest.json").write_text(json.dumps({"format_version": 3}))
+    with pytest.raises(SparkMLError, match=r"format version 3.*Upgrade"):
         sparkml.open_dataset("copy")
 
 

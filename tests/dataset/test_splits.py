@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import sparkml
-from sparkml.dataset.splits import FREE, assign, join_groups
+from sparkml.dataset.splits import FREE, Cells, assign, join_groups
 from tests.helpers import encoded, picture, put, records, write_classes
 
 SHARES = np.array([0.8, 0.1, 0.1])
@@ -15,7 +15,11 @@ def split(strata, groups=None, order=slice(None)):
     strata = np.array(strata)
     groups = np.arange(len(strata)) if groups is None else np.array(groups)
     hashes = np.random.default_rng(0).permutation(len(strata))
-    return assign(SHARES, strata[order], groups[order], hashes[order], np.full(len(strata), FREE))
+    strata, groups, hashes = strata[order], groups[order], hashes[order]
+    chosen, singles = assign(SHARES, Cells(strata, groups, np.full(len(strata), FREE), np.ones(len(strata)), hashes))
+    rows = np.flatnonzero(chosen == FREE)
+    chosen[rows[np.lexsort((hashes[rows], strata[rows]))]] = np.repeat(np.arange(singles.size) % 3, singles.ravel())
+    return chosen
 
 
 @given(st.lists(st.integers(1, 60), min_size=1, max_size=12))

@@ -46,7 +46,7 @@ def named(kind, sample):
 
 @pytest.fixture
 def classes(kind, named):
-    return choose_classes(named, kind, None, None)
+    return choose_classes(kind.flattened(named).unique().to_pylist(), None, None) if kind.has_classes else []
 
 
 def test_every_kind_is_in_the_options_type():
@@ -68,7 +68,8 @@ def test_labels_go_into_records_and_come_back_as_names_and_as_arrays(kind, sampl
     array = kind.to_array(rows if kind.is_list else [[row] for row in rows], len(classes))
     assert (array.tolist(), array.dtype) == (sample.tensor, kind.dtype)
     assert all(side in (None, real) for side, real in zip(kind.tensor_shape(len(classes)), array.shape, strict=True))
-    strata = kind.strata(stored)
+    values = kind.flattened(stored).to_numpy()
+    strata = kind.strata(stored, kind.landmarks(values, np.ones(len(values), int)))
     assert strata.shape == (3,) and strata.min() >= 0
 
 

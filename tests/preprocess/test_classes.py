@@ -45,7 +45,9 @@ def test_a_request_from_before_the_option_is_up_to_date(spark):
     ],
 )
 def test_names_are_read_as_the_labels_are(kind, labels, listed, classes):
-    assert listed_classes(pa.array(labels), KINDS[kind], class_names(listed)) == classes
+    assert (
+        listed_classes(KINDS[kind].flattened(pa.array(labels)).to_pylist(), KINDS[kind], class_names(listed)) == classes
+    )
 
 
 @pytest.mark.parametrize(
@@ -54,7 +56,7 @@ def test_names_are_read_as_the_labels_are(kind, labels, listed, classes):
 )
 def test_labels_that_do_not_fit_are_refused(kind, message):
     with pytest.raises(SparkMLError, match=message):
-        listed_classes(pa.array(["cat", "Dog"]), KINDS.get(kind), ["cat", "dog"])
+        listed_classes(["cat", "Dog"], KINDS.get(kind), ["cat", "dog"])
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ import sparkml
 from sparkml import SparkMLError
 from sparkml.evaluation.ownership import predictions_ledger
 from sparkml.options import verb
-from sparkml.preprocess.prepare import PrepareOptions
+from sparkml.preprocess.options import PrepareOptions
 from sparkml.storage import locate
 from sparkml.storage.ledger import File, Ledger
 from tests.helpers import PROJECT, encoded, labels_of, picture, put, write_classes

@@ -26,7 +26,7 @@ def test_class_folders_become_shuffled_stratified_shards(shapes):
         label, number = CLASSES.index(name.split("/")[0]), int(Path(name).stem)
         assert (row["label"], row["image"]) == ([label], [picture(label, number).tobytes()])
     manifest = json.loads(Path(shapes.path, "manifest.json").read_text())
-    assert (manifest["format_version"], manifest["encoding"], manifest["label_kind"]) == (1, "raw", "class")
+    assert (manifest["format_version"], manifest["encoding"], manifest["label_kind"]) == (2, "raw", "class")
 
 
 def test_the_sources_splits_are_kept_and_a_missing_one_is_cut_from_train():

@@ -47,10 +47,10 @@ def test_a_disk_that_fills_at_any_write_leaves_the_old_dataset(monkeypatch, said
             except SparkMLError as error:
                 assert "disk is full" in str(error)
         assert_sound("out", (8, 8, 3))
-    assert failing > 10 and "Reusing 3 of 3 shards" in said.text
+    assert failing > 10 and "Reusing 30 of 30 images" in said.text
     assert_sound("out", (4, 4, 3))
     sparkml.prepare("in", "out", size=4)  # it clears up, where the disk filled just after the publishing
-    assert {name for name in os.listdir("out") if name not in (".lease", ".sparkml")} == {
+    assert {name for name in storage.locate("out").files_below() if not name.startswith(".sparkml/")} == {
         "manifest.json",
         *(manifest := sparkml.open_dataset("out")._manifest).files,
         *(shard.name for shard in manifest.shards),
@@ -58,7 +58,7 @@ def test_a_disk_that_fills_at_any_write_leaves_the_old_dataset(monkeypatch, said
 
 
 @pytest.mark.slow
-def test_a_killed_job_publishes_nothing_and_its_finished_shards_are_reused(tmp_path, said):
+def test_a_killed_job_publishes_nothing_and_its_decoded_images_are_reused(tmp_path, said):
     write_classes("in", per_class=20)
     put(
         "steps.py",
@@ -84,13 +84,15 @@ def test_a_killed_job_publishes_nothing_and_its_finished_shards_are_reused(tmp_p
         "--transform=steps.py:slow",
     ]
     with subprocess.Popen(command, env={**os.environ, "MASTER": "local[1]"}, start_new_session=True) as job:
-        wait_until(lambda: len(list(Path("out/.unfinished/shards").glob("*.json"))) == 2)
-        assert "is in use" in run(*command, status=1).stderr
-        os.killpg(job.pid, signal.SIGKILL)
+        try:
+            wait_until(lambda: len(list(Path("out/.unfinished/shards").glob("*/*.receipt"))) == 3)
+            assert "is in use" in run(*command, status=1).stderr
+        finally:
+            os.killpg(job.pid, signal.SIGKILL)
     assert not list(Path("out").glob("*.*[sn]"))
     command_here(*command[3:])
-    assert "Reusing 2 of 3 shards" in said.text
-    assert Path("calls").stat().st_size <= 60 + 6
+    assert "Reusing 45 of 60 images" in said.text
+    assert Path("calls").stat().st_size == 56 + 15
     assert_sound("out", (8, 8, 3))
 
 

@@ -15,11 +15,11 @@ import pytest
 
 import sparkml
 from sparkml import SparkMLError
-from sparkml.preprocess import expansion, tree
-from sparkml.preprocess.sources import archives
+from sparkml.preprocess import expansion, parts, workspace
 from sparkml.tfrecord import example
 from sparkml.tfrecord.framing import frame
 from tests.helpers import CLASSES, encoded, labels_of, picture, put, records, shared, write_classes
+from tests.preprocess.helpers import listed
 
 pytestmark = pytest.mark.usefixtures("spark")
 ROWS = [
@@ -158,7 +158,7 @@ def test_the_same_files_give_the_same_shards_however_they_are_kept_or_listed(spa
 
     expected = fingerprint("folders")
     assert [fingerprint(kind) for kind in ("zip", "xlsx", "binaryFile", "spark paths")] == [expected] * 4
-    monkeypatch.setattr(tree, "DRIVER_FILES", 5)  # the rest is listed on the executors
+    monkeypatch.setattr(workspace, "PART_SIZE", parts.PartSize(20))  # so that the executors do every step
     assert fingerprint("folders") == expected
 
 
@@ -197,11 +197,11 @@ def test_an_archive_that_is_cut_short_is_refused(name, keep):
 
 
 @pytest.mark.parametrize("kind", ["zip", "gztar"])
-def test_an_archive_that_expands_past_the_limit_is_refused(kind, monkeypatch, tmp_path):
+def test_an_archive_that_expands_past_the_limit_is_refused(kind, monkeypatch):
     monkeypatch.setattr(expansion, "_ALWAYS_ALLOWED", 2**20)
     path = Path(shutil.make_archive("bomb", kind, put("in/a/zeros.bmp", bytes(2**23)).parent))
     with pytest.raises(SparkMLError, match="past the limit of 200 times"):
-        archives.spool_archive(sparkml.storage.locate(path), path.stat().st_size, sparkml.storage.locate(tmp_path))
+        listed(path)
 
 
 @pytest.mark.slow

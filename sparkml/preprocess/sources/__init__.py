@@ -3,19 +3,22 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Protocol
 
+import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 import xxhash
 
 from sparkml.errors import SparkMLError
+from sparkml.preprocess import hashing
 from sparkml.preprocess.items import GROUP, Listing, with_ignored, with_labels
 from sparkml.preprocess.options import DatasetOptions
 from sparkml.preprocess.sources import folders, frames, idx, label_tables, packed, parquet, records
-from sparkml.preprocess.tables.label_cells import read_labels
+from sparkml.preprocess.tables.label_cells import with_label_column
 from sparkml.preprocess.tree import Tree, list_tree
 from sparkml.preprocess.workspace import Workspace
 from sparkml.storage import locate
@@ -45,30 +48,34 @@ class Source:
 
     Attributes:
         stamp: A digest that is cheap to make, and changes whenever the files do. None where only reading can tell.
+        changed: When any of the files last changed in any way, which also shows a change that kept the stamp.
         read: Accounts for every file, as an item or as ignored. It gives the same items on any cluster.
     """
 
     stamp: str | None
+    changed: int
     read: Callable[[], Listing]
 
 
 def open_source(source: Any, options: DatasetOptions, workspace: Workspace) -> Source:
     """Lists what `prepare` takes as its `source`."""
     if not isinstance(source, str | os.PathLike):
-        return Source(None, lambda: _as_asked(frames.read(source, options, workspace), options))
+        return Source(None, 0, lambda: _as_asked(frames.read(source, options, workspace), options))
     trees = [list_tree(locate(path), workspace) for path in filter(None, (source, options.images))]
-    return Source(_stamp(trees), partial(_read_files, trees[0], options, workspace))
+    stamp, changed = trees[0].files.plus(*(tree.files for tree in trees[1:])).streamed(_stamp)
+    return Source(stamp, changed, partial(_read_files, trees[0], options, workspace))
 
 
 def _read_files(tree: Tree, options: DatasetOptions, workspace: Workspace) -> Listing:
     listing = next(filter(None, (reader(tree, options, workspace) for reader in FILE_READERS)))
-    return _as_asked(with_ignored(listing, tree.ignored), options)
+    return _as_asked(with_ignored(listing, *tree.ignored), options)
 
 
 def _as_asked(listing: Listing, options: DatasetOptions) -> Listing:
     """Applies the options that a source without columns has had no use for."""
     items = listing.items
-    if not listing.has_columns and len(items):
+    uses_columns = options.images or options.image_column or options.label_column or options.group_by
+    if uses_columns and not listing.has_columns and items.count():
         for option in ("images", "image_column", "label_column"):
             if getattr(options, option):
                 raise SparkMLError(
@@ -80,21 +87,26 @@ def _as_asked(listing: Listing, options: DatasetOptions) -> Listing:
                 'group_by="folder" to keep the files of each innermost folder together.'
             )
         if options.group_by:
-            # By name alone, because one patient's folder may stand under several classes.
-            names = pc.struct_field(pc.extract_regex(items["id"], "(?P<name>[^/]+)/[^/]+$"), "name")
-            listing = replace(listing, items=items.append_column(GROUP, names))
+            listing = replace(listing, items=items.with_column(GROUP, _innermost_folder))
     if options.label_kind == "none":
-        return replace(listing, label_kind=None)
+        return replace(listing, items=listing.items.drop("label"), label_kind=None)
     if listing.label_kind and options.kind not in (None, listing.label_kind):
-        labels = read_labels(listing.items.select(["label"]), options.kind, "the source")
-        return with_labels(listing, labels.values, labels.kind)
+        labelled = with_label_column(listing.items, {"label": "label"}, options.kind, "the source")
+        return with_labels(replace(listing, items=labelled.rows), labelled.kind)
     return listing
 
 
-def _stamp(trees: list[Tree]) -> str:
-    digest = xxhash.xxh3_128()
-    for tree in trees:
-        for batch in tree.files.to_batches(50_000):
-            for row in zip(*(batch[name].to_pylist() for name in ("path", "size", "modified")), strict=True):
-                digest.update(b"%b\0%d\0%d\0" % row)
-    return digest.hexdigest()
+def _innermost_folder(items: pa.Table) -> pa.ChunkedArray:
+    """By name alone, because one patient's folder may stand under several classes."""
+    return pc.struct_field(pc.extract_regex(items["id"], "(?P<name>[^/]+)/[^/]+$"), "name")
+
+
+def _stamp(parts: Iterator[pa.Table]) -> tuple[str, int]:
+    """A source's `stamp` and `changed`. Stored requests have stamps, so another formula would make them all differ."""
+    digest, changed = xxhash.xxh3_128(), 0
+    for files in filter(len, parts):
+        lines = hashing.lines_of(files.select(["path", "size", "modified"]))
+        offsets = np.frombuffer(lines.buffers()[1], np.int64)[lines.offset :]
+        digest.update(memoryview(lines.buffers()[2])[offsets[0] : offsets[len(lines)]])
+        changed = max(changed, pc.max(files["changed"]).as_py())
+    return digest.hexdigest(), changed

@@ -10,40 +10,49 @@ import pyarrow.compute as pc
 from sparkml.errors import some
 from sparkml.labels import CLASS
 from sparkml.logs import log
-from sparkml.preprocess import id_paths
-from sparkml.preprocess.formats import named_like_an_image
-from sparkml.preprocess.items import Listing, examine_files, reasons, with_labels
+from sparkml.preprocess import id_paths, loose
+from sparkml.preprocess.formats import IMAGE_ENDINGS, ends_with
+from sparkml.preprocess.items import Listing, reasons, with_labels
 from sparkml.preprocess.options import DatasetOptions
+from sparkml.preprocess.rows import Rows
 from sparkml.preprocess.tree import Tree
 from sparkml.preprocess.workspace import Workspace
+
+_TABLE_ENDINGS = (".csv", ".tsv", ".xlsx", ".jsonl", ".parquet")
 
 
 def read(tree: Tree, options: DatasetOptions, workspace: Workspace) -> Listing:
     """The `FileReader` for loose images. It takes any files, so it is tried last."""
-    return replace(from_layout(examine_files(tree.files, tree.root, workspace), options), root=tree.root)
+    return replace(from_layout(loose.as_items(tree.files, tree.root), options), root=tree.root)
 
 
-def only_images(files: pa.Table) -> Listing:
-    """A file that is no image is a reject if its name says that it should be one, and is otherwise ignored."""
-    bad = files.filter(pc.is_valid(files["problem"]))
-    others = pa.array([name for name in bad["id"].to_pylist() if not named_like_an_image(name)], pa.string())
-    return Listing(files.filter(pc.invert(pc.is_in(files["id"], others))), ignored=reasons(others, "not an image"))
+def is_other_file(items: pa.Table) -> pa.ChunkedArray:
+    """A file that is no image is a reject if its name says that it should be one. This is true of the others."""
+    has_problem = items["problem"].is_valid()
+    if items["problem"].null_count == len(items):
+        return has_problem
+    return pc.and_(has_problem, pc.invert(ends_with(items["id"], IMAGE_ENDINGS)))
 
 
-def from_layout(files: pa.Table, options: DatasetOptions) -> Listing:
-    """Makes items of files that have been examined, with the labels and splits that their folders give."""
+def only_images(files: Rows) -> Listing:
+    """Ignores the files that neither are images nor are named like them."""
+    files = files.stored()
+    others = reasons(files.where(is_other_file), "not an image").stored()
+    return Listing(files.unless(is_other_file) if others.count() else files, left_out=(others,))
+
+
+def from_layout(files: Rows, options: DatasetOptions) -> Listing:
+    """Gives the items of loose or unpacked files the labels and splits that their folders say."""
     listing = only_images(files)
-    if not len(listing.items):
+    if not listing.items.count():
         return listing
-    ids, labels, splits = id_paths.read_paths(listing.items["id"], options)
-    items = listing.items.set_column(0, "id", ids)
-    items = items if splits is None else items.append_column("split", splits)
-    if len(labels.drop_null().unique()) < 2 and options.label_kind != "none":
-        others = listing.ignored["id"]
-        tables = others.filter(pc.match_substring_regex(others, r"(?i)\.(csv|tsv|xlsx|jsonl|parquet)$")).to_pylist()
-        if tables:
+    layout = id_paths.read_layout(listing.items, options)
+    if layout.classes < 2 and options.label_kind != "none":
+        tables = listing.ignored.where(lambda others: ends_with(others["id"], _TABLE_ENDINGS)).head(100)
+        if len(tables):
             log.warning(
-                f"The folders do not sort the images into classes. If a table does ({some(tables)}), give it as the "
-                "source. One that is inside an archive has to be unpacked first."
+                f"The folders do not sort the images into classes. If a table does ({some(tables['id'].to_pylist())}), "
+                "give it as the source. One that is inside an archive has to be unpacked first."
             )
-    return with_labels(replace(listing, items=items), labels, CLASS, "it is not in a class folder")
+    items = id_paths.without_start(layout.items, layout.wrapping)
+    return with_labels(replace(listing, items=items), CLASS, "it is not in a class folder")

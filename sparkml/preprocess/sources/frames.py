@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import io
+import json
 import os
-import uuid
 from collections.abc import Iterator
 from typing import Any
 
@@ -18,11 +18,13 @@ from sparkml.errors import SparkMLError, UsageError
 from sparkml.labels import LabelKind, label_kind
 from sparkml.preprocess import id_paths
 from sparkml.preprocess.images import BadImage, pixels_head, to_8_bits, wrap_pixels
-from sparkml.preprocess.items import Listing
+from sparkml.preprocess.items import ITEM, Listing
 from sparkml.preprocess.options import DatasetOptions
+from sparkml.preprocess.parts import write_parts
+from sparkml.preprocess.rows import Rows
 from sparkml.preprocess.tables import embedded, named_files
-from sparkml.preprocess.tables.table import Table
-from sparkml.preprocess.workspace import Workspace, read_table, write_table
+from sparkml.preprocess.tables.table import Table, as_cells
+from sparkml.preprocess.workspace import Workspace
 
 _BATCH_ROWS = 256
 
@@ -43,7 +45,8 @@ def read(source: Any, options: DatasetOptions, workspace: Workspace) -> Listing:
 
 
 def _from_spark(frame: Any, options: DatasetOptions, workspace: Workspace) -> Listing:
-    where, folder, temporary = "the DataFrame", workspace.new_folder(), workspace.temporary
+    where, folder, temporary = "the DataFrame", workspace.folder_for_parts(), workspace.temporary
+    most = workspace.part_size
     session = workspace.session  # first, since it tells Spark which Python to use
     frame, options = _decoded(frame, options)
     sample = workspace.finish(
@@ -51,23 +54,23 @@ def _from_spark(frame: Any, options: DatasetOptions, workspace: Workspace) -> Li
     )
     column = embedded.bytes_column(sample, options, where)
 
-    def task(batches: Iterator[pa.RecordBatch]) -> bytes | None:
+    def task(batches: Iterator[pa.RecordBatch]) -> bytes:
         if column:
-            table = embedded.spool_rows(batches, column, temporary)
+            tables = [embedded.spool_rows(batches, column, temporary)]
         else:
-            rows = list(batches)
-            table = pa.Table.from_batches(rows) if rows else pa.table({})
-        if not len(table):
-            return None
-        name = uuid.uuid4().hex
-        write_table(folder / name, table)
-        return name.encode()
+            tables = [as_cells(pa.Table.from_batches(rows)) for rows in [list(batches)] if rows]
+        return json.dumps(write_parts(folder.path, tables, most)).encode()
 
     job = session.start_on_rows(frame, task, "sparkml: read the DataFrame")
-    parts = [read_table(folder / name.decode()) for name in workspace.finish("Reading the DataFrame", job)]
-    if column or not parts:
-        return embedded.from_rows(parts, options, where)
-    return named_files.listing_of(Table(pa.concat_tables(parts), where), None, options, workspace)
+    results = map(json.loads, workspace.finish("Reading the DataFrame", job))
+    rows = Rows.in_folder(workspace, folder, (file for result in results for file in result))
+    if not rows.count():
+        return Listing(Rows.of(workspace, ITEM.empty_table()))
+    return (
+        embedded.from_rows(rows, options, where)
+        if column
+        else named_files.listing_of(Table(rows, where), None, options)
+    )
 
 
 def _decoded(frame: Any, options: DatasetOptions) -> tuple[Any, DatasetOptions]:
@@ -152,7 +155,7 @@ def _spooled(images: Any, table: pa.Table, options: DatasetOptions, where: str, 
             yield pa.RecordBatch.from_pydict({name: data, **rest})
 
     items = id_paths.numbered(embedded.spool_rows(batches(), name, workspace.temporary), "")
-    return embedded.from_rows([items], options, where)
+    return embedded.from_rows(Rows.of(workspace, items), options, where)
 
 
 def _arrow(values: Any) -> pa.Array:
@@ -196,7 +199,7 @@ def _from_pandas(frame: Any, options: DatasetOptions, workspace: Workspace) -> L
     table = pa.table({name: _arrow(frame[name]) for name in frame if name != column})
     if column:
         return _spooled(frame[column].tolist(), table, options, where, workspace)
-    return named_files.listing_of(Table(table, where), None, options, workspace)
+    return named_files.listing_of(Table(Rows.of(workspace, as_cells(table)), where), None, options)
 
 
 def _from_arrays(images: np.ndarray, labels: Any, options: DatasetOptions, workspace: Workspace) -> Listing:

@@ -20,25 +20,24 @@ from sparkml.preprocess import id_paths
 from sparkml.preprocess.images import MOST_PIXELS, wrap_pixels
 from sparkml.preprocess.items import Listing, Spool, reasons
 from sparkml.preprocess.options import DatasetOptions
-from sparkml.preprocess.tree import Tree
+from sparkml.preprocess.tree import Share, Tree
 from sparkml.preprocess.workspace import Workspace
 from sparkml.storage import Location
 
 
 def read(tree: Tree, options: DatasetOptions, workspace: Workspace) -> Listing | None:
     """The `FileReader` for IDX files of images, each with its file of labels beside it."""
-    found = tree.ending("idx3-ubyte", "idx4-ubyte")
+    found = tree.ending("idx3-ubyte", "idx4-ubyte").collect()
     if not len(found):
         return None
     # A folder may hold a file both as it was downloaded and unpacked.
     rows = {name.removesuffix(".gz"): row for row, name in enumerate(found["id"].to_pylist())}
     files = found.take(list(rows.values()))
     labels = [_labels_beside(tree.location(path)) for path in files["path"].to_pylist()]
-    parts = tree.map_files("Reading IDX files", files, workspace, _spool)
-    items = pa.concat_tables(map(id_paths.from_file, parts, rows))
-    used = {*files["id"].to_pylist(), *(path.path.removeprefix(f"{tree.root.path}/") for path in labels)}
-    unused = [name for name in tree.files["id"].to_pylist() if name not in used]
-    return Listing(items, label_kind=CLASS, ignored=reasons(unused, "not one of the IDX files that were read"))
+    items = tree.read_shares("Reading IDX files", tree.whole_files(files), _spool)
+    used = [*files["id"].to_pylist(), *(path.path.removeprefix(f"{tree.root.path}/") for path in labels)]
+    unused = reasons(tree.without(used), "not one of the IDX files that were read")
+    return Listing(items, label_kind=CLASS, left_out=(unused,))
 
 
 def _labels_beside(images: Location) -> Location:
@@ -74,11 +73,11 @@ def _opened(path: Location, ranks: tuple[int, ...]) -> Iterator[tuple[tuple[int,
             raise SparkMLError(f"{path} is damaged ({error}). Download it again.") from None
 
 
-def _spool(images: Location, size: int, temporary: Location) -> pa.Table:
-    labels_path = _labels_beside(images)
+def _spool(share: Share) -> pa.Table:
+    images, labels_path = share.path, _labels_beside(share.path)
     with _opened(labels_path, (1,)) as ((labelled,), take):
         labels = np.frombuffer(take(labelled), np.uint8)
-    with _opened(images, (3, 4)) as ((count, *sides), take), Spool(temporary) as spool:
+    with _opened(images, (3, 4)) as ((count, *sides), take), Spool(share.temporary) as spool:
         shape = (*sides, 1)[:3]
         if count != labelled:
             raise SparkMLError(f"{images} has {count:,} images, but {labels_path.name} has {labelled:,} labels.")
@@ -87,4 +86,5 @@ def _spool(images: Location, size: int, temporary: Location) -> pa.Table:
         for _ in range(count):
             pixels = np.frombuffer(take(math.prod(shape)), np.uint8).reshape(shape)
             spool.add(None, wrap_pixels(pixels))
-    return spool.items().append_column("label", pa.array(labels).cast(pa.string()))
+    items = spool.items().append_column("label", pa.array(labels).cast(pa.string()))
+    return id_paths.from_file(items, share.name.removesuffix(".gz"))

@@ -2,43 +2,64 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import partial
+
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from sparkml.preprocess import id_paths
 from sparkml.preprocess.items import Listing
 from sparkml.preprocess.options import DatasetOptions
+from sparkml.preprocess.parts import joined
+from sparkml.preprocess.rows import Rows
 from sparkml.preprocess.tables import named_files, sheets
-from sparkml.preprocess.tables.table import Table, likeliest
-from sparkml.preprocess.tree import Tree
+from sparkml.preprocess.tables.table import Table, as_cells, likeliest
+from sparkml.preprocess.tree import Share, Tree
 from sparkml.preprocess.workspace import Workspace
 
 _IN_FOLDERS = ("_classes.csv", "metadata.csv", "metadata.jsonl")  # as Roboflow and Hugging Face lay them out
+_NO_FILES = "sparkml:no files"  # the only column that comes of a table which names no files
 
 
 def read(tree: Tree, options: DatasetOptions, workspace: Workspace) -> Listing | None:
     """The `FileReader` for a label table, or for a folder that holds such tables beside its images."""
     named = [*filter(None, [options.image_column]), *options.label_columns]
-    if tree.is_file and (len(tree.ending(*sheets.ENDINGS)) or options.images or options.label_column):
-        row = tree.files.to_pylist()[0]
-        table = sheets.read_sheet(tree.location(row["path"]), row["size"], named)
-        return named_files.listing_of(Table(table, row["id"], is_text=True), tree.root, options, workspace)
+    if tree.is_file and (tree.ending(*sheets.ENDINGS).count() or options.images or options.label_column):
+        files = tree.files.collect()
+        rows = _read_all(tree, files, lambda share: as_cells(sheets.read_sheet(share.path, share.size, named)))
+        return named_files.listing_of(Table(rows, files["id"][0].as_py(), is_text=True), tree.root, options)
 
-    tables, files = [], tree.files.to_pylist() if len(tree.ending(*_IN_FOLDERS)) else []
-    for row in files:
-        folder, _, name = row["id"].rpartition("/")
-        if name in _IN_FOLDERS:
-            table = sheets.read_sheet(tree.location(row["path"]), row["size"], named)
-            column = next(iter(likeliest(table.column_names, ("filename",))), None)
-            if column is None:
-                return None
-            paths = pc.binary_join_element_wise(folder or ".", table[column], "/")
-            table = table.set_column(table.column_names.index(column), column, paths)
-            split = id_paths.split_in(folder)
-            if split and "split" not in table.column_names:
-                table = table.append_column("split", pa.repeat(split, len(table)))
-            tables.append(table)
-    if not tables:
+    files = tree.ending(*_IN_FOLDERS).collect()
+    files = files.filter(pa.array([name.rpartition("/")[2] in _IN_FOLDERS for name in files["id"].to_pylist()], "bool"))
+    if not len(files):
         return None
-    joined = Table(pa.concat_tables(tables, promote_options="default"), f"the tables in {tree.root.name}", is_text=True)
-    return named_files.listing_of(joined, tree.root, options, workspace, images=tree)
+    rows = _read_all(tree, files, partial(_beside_its_images, named))
+    if _NO_FILES in rows.names:
+        return None
+    table = Table(rows, f"the tables in {tree.root.name}", is_text=True)
+    return named_files.listing_of(table, tree.root, options, images=tree)
+
+
+def _read_all(tree: Tree, files: pa.Table, read_one: Callable[[Share], pa.Table]) -> Rows:
+    workspace, shares = tree.files.workspace, tree.whole_files(files)
+    if all(share.size > sheets.LARGEST_TABLE for share in shares) or (
+        sum(share.size for share in shares) <= named_files.DRIVER_TABLE_BYTES
+    ):
+        return Rows.of(workspace, joined(map(read_one, shares)))  # one that is past the limit is refused unread
+    shares = [share._replace(path=workspace.reachable(share.path)) for share in shares]
+    return tree.read_shares("Reading the table", shares, read_one)
+
+
+def _beside_its_images(named: list[str], share: Share) -> pa.Table:
+    """A table whose paths are relative to its own folder, which may also name its split."""
+    table, folder = sheets.read_sheet(share.path, share.size, named), share.name.rpartition("/")[0]
+    column = next(iter(likeliest(table.column_names, ("filename",))), None)
+    if column is None:
+        return pa.table({_NO_FILES: [True]})
+    paths = pc.binary_join_element_wise(folder or ".", table[column], "/")
+    table = table.set_column(table.column_names.index(column), column, paths)
+    split = id_paths.split_in(folder)
+    if split and "split" not in table.column_names:
+        table = table.append_column("split", pa.repeat(split, len(table)))
+    return as_cells(table)

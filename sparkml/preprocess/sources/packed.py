@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import json
 import re
-from typing import Any
+from collections import defaultdict
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -12,113 +12,113 @@ import pyarrow.compute as pc
 
 from sparkml.errors import SparkMLError
 from sparkml.preprocess import id_paths
-from sparkml.preprocess.items import Listing, reasons, with_ignored
+from sparkml.preprocess.items import ITEM, Listing, reasons, with_ignored
 from sparkml.preprocess.options import DatasetOptions
-from sparkml.preprocess.sources import archives, folders
-from sparkml.preprocess.tables.facts import with_facts
-from sparkml.preprocess.tables.json_rows import json_columns
-from sparkml.preprocess.tables.table import Table
+from sparkml.preprocess.regrouping import COUNT, by_key, lookup, tally
+from sparkml.preprocess.rows import Rows, has, with_columns
+from sparkml.preprocess.sources import archives, folders, tar_shares, webdataset
 from sparkml.preprocess.tree import Tree, without_litter
 from sparkml.preprocess.workspace import Workspace
+
+_KEY, _IS_LAST = "sparkml:key", "sparkml:is last"
 
 
 def read(tree: Tree, options: DatasetOptions, workspace: Workspace) -> Listing | None:
     """The `FileReader` for zip and tar archives, WebDataset's among them."""
-    files = tree.containers(archives.ENDINGS, lambda head: head[257:262] == b"ustar")
+    files = tree.containers(archives.ENDINGS, tar_shares.is_header)
     if not len(files):
         return None
-    contents = tree.map_files("Reading archives", files, workspace, archives.spool_archive)
     names = files["id"].to_pylist()
-    ignored = [reasons(tree.without(files)["id"], "not an archive")]
-    for at, members in enumerate(contents):
-        members, litter = without_litter(members)
-        # Of members with the same name, the last is the one that unpacking would leave.
-        last = list({name: row for row, name in enumerate(members["id"].to_pylist())}.values())
-        replaced = members["id"].filter(~np.isin(np.arange(len(members)), last))
-        contents[at] = members.take(pa.array(last, pa.int64()))
-        ignored += [litter, reasons(replaced, "a later member has the same name")]
-    listing = _webdataset(names, contents, options, tree.root.name if len(names) > 1 else names[0])
-    return with_ignored(listing or _class_folders(names, contents, options), *ignored)
+    members = by_key(_members(tree, files), partial(_key, "id"), _mark_last).stored()
+    members, litter = without_litter(_with_links_followed(members))
+    replaced = reasons(members.unless(_is_last), "a later member has the same name")
+    members = members.where(_is_last).drop("link", _IS_LAST).stored()
+    where = tree.root.name if len(names) > 1 else names[0]
+    listing = webdataset.listing_of(members, names, options, where) or _class_folders(members, names, options)
+    return with_ignored(listing, reasons(tree.without(names), "not an archive"), litter, replaced)
 
 
-def _prefixed(members: pa.Table, folder: str) -> pa.Table:
-    return members.set_column(0, "id", pc.binary_join_element_wise(folder, members["id"], "/"))
-
-
-def _joined(names: list[str], contents: list[pa.Table]) -> pa.Table:
-    """Where archives reuse each other's member names, the ids say which archive is meant."""
-    members = pa.concat_tables(contents)
-    if len(members["id"].unique()) == len(members):
+def _members(tree: Tree, files: pa.Table) -> Rows:
+    """All members of the archives, as `archives.spool_archive` gives them."""
+    title = "Reading archives"
+    members = tree.read_shares(title, tree.shares(files, archives.can_divide), archives.spool_archive)
+    if archives.ASTRAY not in members.names:
         return members
-    return pa.concat_tables(map(_prefixed, contents, names))
+    astray = members.where(has(archives.ASTRAY)).collect()[archives.ASTRAY].unique()
+    wholes = tree.whole_files(files)
+    again = tree.read_shares(title, [wholes[number] for number in astray.to_pylist()], archives.spool_archive)
+    others = again.plus(members.unless(has(archives.ASTRAY)).drop(archives.ASTRAY).map(partial(_not_of, astray)))
+    return others.stored()
 
 
-def _class_folders(names: list[str], contents: list[pa.Table], options: DatasetOptions) -> Listing:
+def _not_of(numbers: pa.Array, members: pa.Table) -> pa.Table:
+    """The members of the other archives. Where every share went astray, there are none, and no columns either."""
+    return members.filter(pc.invert(pc.is_in(members["archive"], numbers))) if members.num_columns else members
+
+
+def _key(column: str, members: pa.Table) -> pa.ChunkedArray:
+    """A name that says which archive it is in."""
+    return pc.binary_join_element_wise(members["archive"].cast(pa.string()), members[column], "/")
+
+
+def _mark_last(members: pa.Table) -> pa.Table:
+    """Of members with the same name, the last is the one that unpacking would leave."""
+    members = members.sort_by([("archive", "ascending"), ("place", "ascending")])
+    keys = _key("id", members).combine_chunks()
+    from_the_end = pc.index_in(keys, keys[::-1]).to_numpy()
+    return with_columns(members, {_IS_LAST: from_the_end == np.arange(len(keys))[::-1]})
+
+
+def _is_last(members: pa.Table) -> pa.ChunkedArray:
+    return members[_IS_LAST]
+
+
+def _with_links_followed(members: Rows) -> Rows:
+    """Gives each link the content of the member that it names. One that names none stays rejected."""
+    links = members.where(has("link")).with_column(_KEY, partial(_key, "link")).stored()
+    if not links.count():
+        return members
+    content = [name for name in (*ITEM.names, "note") if name != "id"]
+    targets = members.where(_is_last).with_column(_KEY, partial(_key, "id")).select(_KEY, *content)
+
+    def keep_reason(table: pa.Table) -> pa.ChunkedArray:
+        return pc.if_else(table["size"].is_null(), archives.BROKEN_LINK, table["problem"])
+
+    followed = lookup(links, targets, _KEY).with_column("problem", keep_reason).drop(_KEY)
+    return members.unless(has("link")).plus(followed).stored()
+
+
+def _class_folders(members: Rows, names: list[str], options: DatasetOptions) -> Listing:
     """Several archives may each be a split (`train.zip`), a class (`cat.tar`) or a part (`photos-001.zip`)."""
-    contents = [members.drop_columns("note") for members in contents]
     if len(names) == 1:
-        return folders.from_layout(contents[0], options)
-    stems = [re.sub(r"(?i)(\.tar)?\.\w+$", "", name) for name in names]
-    ids_of = [folders.only_images(members).items["id"] for members in contents]
-    homes = [set(pc.replace_substring_regex(ids, "[^/]*$", "").unique().to_pylist()) for ids in ids_of]
-    surely_splits = id_paths.splits_among(stems)
-    for at, (stem, members) in enumerate(zip(stems, contents, strict=True)):
-        tops = {home.partition("/")[0] for home in homes[at]}
-        # Where every archive keeps its images in a folder of one name, that folder says nothing.
-        is_flat = homes[at] <= {""} or len(set().union(*homes)) == 1
-        split = id_paths.split_in(stem)
-        if split and (stem in surely_splits or len(homes[at]) > 1):
-            if not all(id_paths.split_in(top) == split for top in tops):
-                contents[at] = _prefixed(members, split)
-        elif is_flat and not re.search(r"(?i)shard|part|(^|[-_ ])\d{3,}$", stem):
-            contents[at] = _prefixed(members, stem)
-    listing = folders.from_layout(pa.concat_tables(contents), options)
-    ids = listing.items["id"]
-    if len(ids.unique()) < len(ids):
-        counts = pc.value_counts(ids)
-        twice = counts.field("values").filter(pc.greater(counts.field("counts"), 1))[0]
+        return folders.from_layout(members.select(*ITEM.names), options)
+    homes = members.unless(folders.is_other_file).with_column("id", lambda table: id_paths.folder_of(table["id"]))
+    homes = tally(homes.with_column(_KEY, partial(_key, "id")).select(_KEY, "archive", "id"), _KEY)
+    prefixes = pa.array(homes.streamed(lambda parts: _prefixes(names, pa.concat_tables(parts))), pa.string())
+    members = members.with_column(
+        "id", lambda table: pc.binary_join_element_wise(prefixes.take(table["archive"]), table["id"], "")
+    )
+    listing = folders.from_layout(members.select(*ITEM.names), options)
+    repeated = tally(listing.items.select("id"), "id").where(lambda table: pc.greater(table[COUNT], 1))
+    for twice in repeated.head(1)["id"]:
         raise SparkMLError(f"More than one of the archives has a file {twice}. Unpack them into folders of their own.")
     return listing
 
 
-def _webdataset(names: list[str], contents: list[pa.Table], options: DatasetOptions, where: str) -> Listing | None:
-    """In a WebDataset, the files of one sample share their name up to its first dot."""
-    if not any(pc.any(pc.is_valid(members["note"])).as_py() for members in contents):
-        return None
-    members = _joined(names, list(map(id_paths.with_split, contents, map(id_paths.split_in, names))))
-    notes = members.filter(pc.is_valid(members["note"]))
-    listing = folders.only_images(members.filter(pc.is_null(members["note"])).drop_columns("note"))
-
-    def key(name: str) -> str:
-        folder, _, base = name.rpartition("/")
-        return f"{folder}/{base.partition('.')[0]}"
-
-    keys = list(map(key, listing.items["id"].to_pylist()))
-    samples: dict[str, dict[str, Any]] = {}
-    for name, text in zip(notes["id"].to_pylist(), notes["note"].to_pylist(), strict=True):
-        samples.setdefault(key(name), {}).update(_fields(name, text))
-    rows = [samples.get(each, {}) for each in keys]
-    has_class = sum("cls" in row for row in rows) * 2 > len(rows)
-    # Class folders often have a note beside each image too, such as a box or a caption.
-    in_folders = pc.any(pc.match_substring(pa.concat_tables(contents)["id"], "/")).as_py()
-    if not has_class and (sum(map(bool, rows)) * 2 <= len(rows) or (in_folders and not options.label_column)):
-        return None
-    if len(set(keys)) < len(keys):
-        raise SparkMLError(f"The samples of {where} have more than one image each. Keep only the one to train on.")
-    if has_class and not options.label_column and options.label_kind != "none":
-        options = options.model_copy(update={"label_column": ["cls"]})
-    used = set(keys)
-    strays = [name for name in notes["id"].to_pylist() if key(name) not in used]
-    listing = with_facts(listing, Table(pa.table(dict(json_columns(rows))), where, is_text=True), [], options)
-    return with_ignored(listing, reasons(strays, "no image has its name"))
-
-
-def _fields(name: str, text: str) -> dict[str, Any]:
-    ending = name.rpartition("/")[2].partition(".")[2]
-    if ending.endswith("json"):
-        try:
-            value = json.loads(text, parse_int=str, parse_float=str)
-        except ValueError as error:
-            raise SparkMLError(f"{name} is not valid JSON: {error}.") from None
-        return value if isinstance(value, dict) else {ending: value}
-    return {ending: text}
+def _prefixes(names: list[str], folders_of_images: pa.Table) -> list[str]:
+    """The folder that each archive stands for, with a `/` at its end, or nothing."""
+    homes = defaultdict(set)
+    for archive, folder in zip(*(folders_of_images[name].to_pylist() for name in ("archive", "id")), strict=True):
+        homes[archive].add(folder)
+    # Where every archive keeps its images in a folder of one name, that folder says nothing.
+    all_alike = len(folders_of_images["id"].unique()) == 1
+    stems = [re.sub(r"(?i)(\.tar)?\.\w+$", "", name) for name in names]
+    surely_splits, prefixes = id_paths.splits_among(stems), [""] * len(names)
+    for at, stem in enumerate(stems):
+        split = id_paths.split_in(stem)
+        if split and (stem in surely_splits or len(homes[at]) > 1):
+            if not all(id_paths.split_in(home.partition("/")[0]) == split for home in homes[at]):
+                prefixes[at] = f"{split}/"
+        elif (homes[at] <= {""} or all_alike) and not re.search(r"(?i)shard|part|(^|[-_ ])\d{3,}$", stem):
+            prefixes[at] = f"{stem}/"
+    return prefixes

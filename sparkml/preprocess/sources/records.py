@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import suppress
+from functools import partial
 from itertools import islice
 from typing import Any
 
@@ -19,9 +19,10 @@ from sparkml.preprocess.formats import image_format
 from sparkml.preprocess.images import wrap_pixels
 from sparkml.preprocess.items import EXTRA, Listing, reasons, with_ignored, without_column
 from sparkml.preprocess.options import DatasetOptions
+from sparkml.preprocess.rows import Rows
 from sparkml.preprocess.tables import embedded
 from sparkml.preprocess.tables.table import likeliest
-from sparkml.preprocess.tree import Tree
+from sparkml.preprocess.tree import Share, Tree
 from sparkml.preprocess.workspace import Workspace
 from sparkml.storage import Location
 from sparkml.tfrecord import files as record_files
@@ -34,9 +35,9 @@ _ENDINGS = (".tfrecord", ".tfrecords", "_tfrecord", ".tfrec", ".record")
 def read(tree: Tree, options: DatasetOptions, workspace: Workspace) -> Listing | None:
     """The `FileReader` for TFRecord files, those of a sparkml dataset among them."""
     own = None
-    if not tree.is_file and (tree.root / manifests.NAME).exists() and len(tree.ending(".tfrecords")):
-        own = Manifest.read(tree.root)
-        files = tree.files.filter(pc.is_in(tree.files["id"], pa.array([shard.name for shard in own.shards])))
+    if not tree.is_file and (tree.root / manifests.NAME).exists() and tree.ending(".tfrecords").count():
+        own, files = Manifest.read(tree.root), tree.ending(".tfrecords").collect()
+        files = files.filter(pc.is_in(files["id"], pa.array([shard.name for shard in own.shards])))
         if len(files) < len(own.shards):
             raise SparkMLError(f"{tree.root} lacks some of its shards. `sparkml verify` names them.")
     else:
@@ -54,18 +55,18 @@ def read(tree: Tree, options: DatasetOptions, workspace: Workspace) -> Listing |
     if column is None:
         raise SparkMLError(f"No feature of {where} holds an image. Its features are: {some(sample.schema.names, 40)}.")
 
-    def spool(path: Location, size: int, temporary: Location) -> pa.Table:
-        return embedded.spool_rows(
-            (_with_image(batch, column, own) for batch in _batches(path, own)), column, temporary
-        )
+    def spool(share: Share) -> pa.Table:
+        batches = (_with_image(batch, column, own) for batch in _batches(share.path, own))
+        items = id_paths.from_file(embedded.spool_rows(batches, column, share.temporary), share.name)
+        if own is None:
+            return items
+        return id_paths.with_split(items, next(shard.split for shard in own.shards if shard.name == share.name))
 
-    parts = list(map(id_paths.from_file, tree.map_files("Reading TFRecords", files, workspace, spool), names))
+    rows = tree.read_shares("Reading TFRecords", tree.whole_files(files), spool)
     if own:
-        splits = {shard.name: shard.split for shard in own.shards}
-        parts = [id_paths.with_split(part, splits[name]) for part, name in zip(parts, names, strict=True)]
         options = options.model_copy(update={"label_kind": options.label_kind or own.label_kind or "none"})
-    listing = embedded.from_rows([_simplified(parts, where)], options, where)
-    return with_ignored(listing, reasons(tree.without(files)["id"], "not a TFRecord file"))
+    listing = embedded.from_rows(_simplified(rows), options, where)
+    return with_ignored(listing, reasons(tree.without(names), "not a TFRecord file"))
 
 
 def _batches(path: Location, own: Manifest | None) -> Iterator[pa.RecordBatch]:
@@ -107,21 +108,31 @@ def _with_image(batch: pa.RecordBatch, column: str, own: Manifest | None) -> pa.
     )
 
 
-def _simplified(parts: list[pa.Table], where: str) -> pa.Table:
+def _simplified(rows: Rows) -> Rows:
     """Features that never have two values become plain columns, and bytes that are text become text."""
-    try:
-        rows = pa.concat_tables(parts, promote_options="permissive")
-    except pa.ArrowException as error:
-        raise SparkMLError(f"A feature of {where} differs in type between files ({error}).") from None
-    for at, name in enumerate(rows.column_names):
-        if not name.startswith(EXTRA):
-            continue
-        column = rows[name]
-        if column.type == pa.list_(pa.binary()):
-            with suppress(pa.ArrowInvalid):
-                column = column.cast(pa.list_(pa.string()))
-        lengths = pc.list_value_length(column).fill_null(0).to_numpy()
-        if lengths.max(initial=0) == 1:
-            column = pc.list_flatten(column).take(pa.array(lengths.cumsum() - 1, mask=lengths == 0))
-        rows = rows.set_column(at, name, column)
+    names = [name for name in rows.names if name.startswith(EXTRA)]
+    answers = rows.ask(lambda table: [(_is_text(table[name]), _longest(table[name])) for name in names])
+    for at, name in enumerate(names):
+        is_text, longest = all(answer[at][0] for answer in answers), max(answer[at][1] for answer in answers)
+        rows = rows.with_column(name, partial(_plain_column, name, is_text, longest == 1))
     return rows
+
+
+def _is_text(column: pa.ChunkedArray) -> bool:
+    try:
+        return column.type == pa.list_(pa.binary()) and column.cast(pa.list_(pa.string())) is not None
+    except pa.ArrowInvalid:
+        return False
+
+
+def _longest(column: pa.ChunkedArray) -> int:
+    return pc.max(pc.list_value_length(column)).as_py() or 0
+
+
+def _plain_column(name: str, is_text: bool, is_single: bool, table: pa.Table) -> pa.Array:
+    column = table[name].combine_chunks()
+    column = column.cast(pa.list_(pa.string())) if is_text else column
+    if not is_single:
+        return column
+    lengths = pc.list_value_length(column).fill_null(0).to_numpy()
+    return pc.list_flatten(column).take(pa.array(lengths.cumsum() - 1, mask=lengths == 0))

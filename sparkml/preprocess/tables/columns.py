@@ -13,6 +13,7 @@ from sparkml.errors import SparkMLError, some
 from sparkml.labels import cells
 from sparkml.logs import log
 from sparkml.preprocess.formats import named_like_an_image
+from sparkml.preprocess.items import EXTRA
 from sparkml.preprocess.options import DEFAULT_SPLITS, DatasetOptions, split_name
 from sparkml.preprocess.tables.table import (
     ID_NAMES,
@@ -58,14 +59,14 @@ def find_roles(table: Table, used: Sequence[str], options: DatasetOptions, has_l
         has_labels: Whether the images' folders give labels, so that none of the columns has to.
     """
     names, where = table.names, table.where
-    free = [name for name in names if name not in used and not is_index(name, table.rows[name])]
+    free = [name for name in names if name not in used and not is_index(table, name)]
     group = find_column(names, options.group_by, "group_by", where) if options.group_by else None
     labels = [find_column(names, name, "label_column", where) for name in options.label_columns]
-    split = _split_column(table.rows, [name for name in free if name not in (*labels, group)])
+    split = _split_column(table, [name for name in free if name not in (*labels, group)])
     if split:
         free.remove(split)
     if not labels and options.label_kind != "none":
-        labels = _label_columns(table.rows, [name for name in free if name != group], names, where, has_labels)
+        labels = _label_columns(table, [name for name in free if name != group], has_labels)
 
     extras: dict[str, str] = {}
     taken = {"image", "label", "id"}
@@ -95,17 +96,24 @@ def ask(where: str, what: str, names: Sequence[str], option: str, example: str, 
     )
 
 
-def is_index(name: str, column: pa.ChunkedArray) -> bool:
-    """The row numbers that pandas, R and spreadsheets add."""
-    if not _INDEX_NAMES.fullmatch(plain_name(name)) or is_list(column.type) or column.null_count:
+def is_index(table: Table, name: str) -> bool:
+    """Whether a column has the row numbers that pandas, R and spreadsheets add."""
+    if not _INDEX_NAMES.fullmatch(plain_name(name)) or is_list(table.type_of(name)):
         return False
-    return len(column.unique()) == len(column) and pc.all(pc.utf8_is_digit(cells.as_text(column))).as_py()
+    are_digits = table.ask(name, lambda column: pc.all(pc.utf8_is_digit(cells.as_text(column)), min_count=0).as_py())
+    return all(are_digits) and table.is_unique(name)
 
 
-def _split_column(table: pa.Table, free: list[str]) -> str | None:
+def _some_split_names(column: cells.Column) -> list[str]:
+    """The usual names of splits that are in a column, and one of its other values."""
+    values = set(map(split_name, cells.distinct(cells.as_text(column))))
+    return [*values.intersection(DEFAULT_SPLITS), *list(values.difference(DEFAULT_SPLITS))[:1]]
+
+
+def _split_column(table: Table, free: list[str]) -> str | None:
     """One named `split`, or one with a like name whose values are the names of splits."""
     for name in likeliest(free, _SPLIT_NAMES):
-        values = {split_name(text) for text in cells.as_text(table[name]).drop_null().unique().to_pylist()}
+        values = {value for answer in table.ask(name, _some_split_names) for value in answer}
         if values and (values <= set(DEFAULT_SPLITS) or "train" in values):
             return name
         if values and plain_name(name) == "split":
@@ -113,7 +121,13 @@ def _split_column(table: pa.Table, free: list[str]) -> str | None:
     return None
 
 
-def _label_columns(table: pa.Table, free: list[str], names: list[str], where: str, has_labels: bool) -> list[str]:
+def _holds_flags(table: Table, name: str) -> bool:
+    answers = table.ask(name, lambda column: cells.distinct(pc.utf8_lower(cells.as_text(column)))[:SAMPLE_ROWS])
+    return cells.as_flags(pa.chunked_array(answers, pa.string())) is not None
+
+
+def _label_columns(table: Table, free: list[str], has_labels: bool) -> list[str]:
+    names, where = table.names, table.where
     for tier in LABEL_TIERS:
         found = likeliest(free, tier)
         if len(found) > 1:
@@ -125,8 +139,8 @@ def _label_columns(table: pa.Table, free: list[str], names: list[str], where: st
     others = [
         name for name in free if not _NEVER_LABELS.fullmatch(plain_name(name)) and plain_name(name) not in ID_NAMES
     ]
-    others = [name for name in others if table[name].null_count < len(table)]
-    if len(others) > 1 and not all(cells.as_flags(table[name]) is not None for name in others):
+    others = [name for name in others if any(table.ask(name, lambda column: column.null_count < len(column)))]
+    if len(others) > 1 and not all(_holds_flags(table, name) for name in others):
         more = ', a list of 0/1 columns, or label_kind="none" for no labels'
         raise ask(where, "labels", names, "label_column", others[0], more)
     if others:
@@ -134,40 +148,41 @@ def _label_columns(table: pa.Table, free: list[str], names: list[str], where: st
     return others
 
 
-def path_candidates(source: Table, options: DatasetOptions) -> list[str]:
+def path_candidates(table: Table, options: DatasetOptions) -> list[str]:
     """The columns that may name the image files, likeliest first."""
-    table, names, where = source.rows, source.names, source.where
+    names, where = table.names, table.where
     if options.image_column:
         return [find_column(names, options.image_column, "image_column", where)]
     others = {plain_name(name) for name in options.label_column or ()} | set(LABEL_NAMES)
-    usable = [name for name in names if plain_name(name) not in others and not pa.types.is_nested(table[name].type)]
+    usable = [name for name in names if plain_name(name) not in others and not pa.types.is_nested(table.type_of(name))]
+    head = table.rows.head(1000)
 
     def has_file_names(name: str) -> bool:
-        sample = cells.as_text(table[name][:1000]).drop_null()[:SAMPLE_ROWS].to_pylist()
+        sample = cells.as_text(head[EXTRA + name]).drop_null()[:SAMPLE_ROWS].to_pylist()
         return sum(map(named_like_an_image, sample)) * 2 > len(sample)
 
     found = list(filter(has_file_names, usable)) or likeliest(usable, IMAGE_NAMES)
-    found = found or [name for name in usable if not is_index(name, table[name])] or usable
+    found = found or [name for name in usable if not is_index(table, name)] or usable
     if not found:
         raise ask(where, "images", names, "image_column", next(iter(names), "image"))
     return list(dict.fromkeys(likeliest(found, IMAGE_NAMES) + found))
 
 
 def path_column(
-    table: Table, candidates: list[str], names_a_file: Callable[[str], bool], root: object, is_named: bool
+    table: Table, candidates: list[str], name_a_file: Callable[[list[str]], bool], root: object, is_named: bool
 ) -> str:
     """The one of the candidates that names the image files.
 
     Args:
         table: The table.
         candidates: From `path_candidates`.
-        names_a_file: Whether a text is the name of a file below `root`.
+        name_a_file: Whether any of some texts is the name of a file below `root`.
         root: The folder with the images, for errors.
         is_named: Whether the user has named the column.
     """
 
     def has_hits(name: str) -> bool:
-        return any(map(names_a_file, cells.as_text(table.rows[name]).drop_null()[:SAMPLE_ROWS].to_pylist()))
+        return name_a_file(table.texts(name).head(SAMPLE_ROWS)["text"].to_pylist())
 
     found = list(filter(has_hits, candidates)) if len(candidates) > 1 else candidates
     known = likeliest(found, PATH_NAMES) or likeliest(found, ID_NAMES)
@@ -175,7 +190,7 @@ def path_column(
         more = "" if found else f". None names files in {root}; images= says where they are"
         raise ask(table.where, "images", table.names, "image_column", (found or candidates)[0], more)
     column = found[0] if len(found) == 1 else known[0]
-    if table.is_text and not is_named and not known and names_a_file(column):
+    if table.is_text and not is_named and not known and name_a_file([column]):
         raise SparkMLError(
             f"{table.where} has no header: its first row names the file {column}. Add one, like image,label."
         )

@@ -6,6 +6,7 @@ import io
 from collections import Counter
 from collections.abc import Iterable
 from contextlib import suppress
+from functools import partial
 from typing import Any
 from urllib.parse import unquote
 
@@ -13,13 +14,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sparkml.errors import SparkMLError
 from sparkml.labels.cells import as_text
 from sparkml.preprocess import id_paths
 from sparkml.preprocess.formats import image_format
 from sparkml.preprocess.images import wrap_pixels
-from sparkml.preprocess.items import EXTRA, IDENTITY, ITEM, LARGEST_FILE, TOO_LARGE, Listing, Spool
+from sparkml.preprocess.items import EXTRA, IDENTITY, LARGEST_FILE, TOO_LARGE, Listing, Spool
 from sparkml.preprocess.options import DatasetOptions
+from sparkml.preprocess.regrouping import by_key
+from sparkml.preprocess.rows import Rows, with_columns
 from sparkml.preprocess.tables import columns
 from sparkml.preprocess.tables.facts import with_facts
 from sparkml.preprocess.tables.table import IMAGE_NAMES, PATH_NAMES, Table, likeliest, plain_name
@@ -109,51 +111,46 @@ def _content(value: Any) -> bytes | None:
     return wrap_pixels(pixels[:, :, [2, 1, 0, 3][: pixels.shape[2]]] if pixels.shape[2] > 2 else pixels)  # from BGR
 
 
-def from_rows(parts: list[pa.Table], options: DatasetOptions, where: str) -> Listing:
-    """Joins the results of `spool_rows`. Rows keep the ids that they came with, unless they have better."""
-    try:
-        rows = pa.concat_tables([ITEM.empty_table(), *parts], promote_options="permissive")
-    except pa.ArrowException as error:
-        raise SparkMLError(
-            f"The parts of {where} have columns of different types ({error}). Write them alike."
-        ) from None
-    extras = [name for name in rows.column_names if name.startswith(EXTRA)]
-    items = rows.drop_columns(extras)
-    if not len(items):
-        return Listing(items)
-    table = rows.select(extras).rename_columns([name.removeprefix(EXTRA) for name in extras])
+def from_rows(rows: Rows, options: DatasetOptions, where: str) -> Listing:
+    """Makes items of the results of `spool_rows`. Rows keep the ids that they came with, unless they have better."""
+    table = Table(rows.stored(), where)
+    if not table.rows.count():
+        return Listing(table.rows)
     used = [_ORIGIN]
-    if {"path", "modificationTime", "length"} <= set(table.column_names):  # Spark's binaryFile
+    if {"path", "modificationTime", "length"} <= set(table.names):  # Spark's binaryFile
         used += ["modificationTime", "length"]
 
-    listing = None
-    candidates = likeliest(table.column_names, IMAGE_NAMES)
-    if _ORIGIN in table.column_names:
-        candidates.insert(0, _ORIGIN)
-    for name in candidates:
-        ids = as_text(table[name])
-        if ids.null_count == 0 and len(ids.unique()) == len(ids):
-            used.append(name)
-            is_path = name == _ORIGIN or plain_name(name) in PATH_NAMES
-            listing = Listing(items.set_column(0, "id", id_paths.below_common_folder(ids) if is_path else ids))
-            if is_path:
-                listing = id_paths.labels_from_paths(listing, options) or listing
-            break
-    if listing is None:
-        identities = _identities(items, table)
-        items = items.set_column(0, "id", pc.coalesce(items["id"], identities))
-        listing = Listing(items.append_column(IDENTITY, identities))
-    return with_facts(listing, Table(table, where), used, options)
+    candidates = [name for name in table.names if name == _ORIGIN] + likeliest(table.names, IMAGE_NAMES)
+    if name := next(filter(table.is_unique, candidates), None):
+        used.append(name)
+        listing = Listing(table.rows.with_column("id", partial(_texts, EXTRA + name)))
+        if name == _ORIGIN or plain_name(name) in PATH_NAMES:
+            listing = Listing(id_paths.below_common_folder(listing.items))
+            listing = id_paths.labels_from_paths(listing, options) or listing
+    else:
+        listing = Listing(by_key(table.rows, _content_key, _with_identities))
+    return with_facts(listing, Table(listing.items.stored(), where), used, options)
 
 
-def _identities(items: pa.Table, table: pa.Table) -> pa.Array:
+def _texts(name: str, table: pa.Table) -> pa.ChunkedArray:
+    return as_text(table[name])
+
+
+def _content_key(items: pa.Table) -> pa.ChunkedArray:
+    return items["digest"].cast(pa.binary()).fill_null(b"")
+
+
+def _with_identities(items: pa.Table) -> pa.Table:
     """Names that come from the rows' content, so that their order and their partitioning change nothing."""
-    digests = [digest.hex()[:20] if digest else "no-image" for digest in items["digest"].to_pylist()]
-    counts = Counter(digests)
-    twins = [row for row, digest in enumerate(digests) if counts[digest] > 1]
-    facts = table.take(pa.array(twins, pa.int64())).to_pylist() if table.num_columns else [{}] * len(twins)
+    names = [digest.hex()[:20] if digest else "no-image" for digest in items["digest"].to_pylist()]
+    counts = Counter(names)
+    twins = [row for row, name in enumerate(names) if counts[name] > 1]
+    extras = [name for name in items.column_names if name.startswith(EXTRA)]
+    cells = items.select(extras).rename_columns([name.removeprefix(EXTRA) for name in extras])
+    facts = cells.take(pa.array(twins, pa.int64())).to_pylist() if extras else [{}] * len(twins)
     seen: Counter[str] = Counter()
     for _, row in sorted(zip(map(repr, facts), twins, strict=True)):
-        seen[digests[row]] += 1
-        digests[row] += f"-{seen[digests[row]]}"
-    return pa.array(digests, pa.string())
+        seen[names[row]] += 1
+        names[row] += f"-{seen[names[row]]}"
+    identities = pa.array(names, pa.string())
+    return with_columns(items, {"id": pc.coalesce(items["id"], identities), IDENTITY: identities})

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import re
-from contextlib import suppress
 from typing import Any
 
 import pyarrow as pa
@@ -36,11 +35,21 @@ def from_json(text: str, path: Location) -> pa.Table:
     for number, row in rows:
         if not isinstance(row, dict):
             raise SparkMLError(f"{path}, row {number}, should be a JSON object, with a key for each column.")
-    return table_of(json_columns([row for _, row in rows]), [number for number, _ in rows], path)
+    objects = [row for _, row in rows]
+    return table_of(json_columns(objects, keys_of(objects)), [number for number, _ in rows], path)
 
 
-def json_columns(rows: list[dict[str, Any]]) -> list[tuple[str, pa.Array]]:
-    """The name and the values of each key that occurs in these objects."""
+def keys_of(rows: list[dict[str, Any]]) -> dict[str, bool]:
+    """Each key that occurs in these objects, and whether any of its values is a list."""
+    is_list: dict[str, bool] = {}
+    for row in rows:
+        for key, value in row.items():
+            is_list[key] = is_list.get(key, False) or isinstance(value, list)
+    return is_list
+
+
+def json_columns(rows: list[dict[str, Any]], keys: dict[str, bool]) -> list[tuple[str, pa.Array]]:
+    """The name and the values of a column for each of the keys, which are as `keys_of` gives them."""
 
     def text(value: Any) -> str | None:
         if isinstance(value, str):
@@ -48,12 +57,12 @@ def json_columns(rows: list[dict[str, Any]]) -> list[tuple[str, pa.Array]]:
         return None if value is None else json.dumps(value)
 
     columns = []
-    for name in dict.fromkeys(name for row in rows for name in row):
+    for name, is_list in keys.items():
         values = [row.get(name) for row in rows]
-        array = None
-        if any(isinstance(value, list) for value in values):
+        if is_list:
             lists = [value if value is None or isinstance(value, list) else [value] for value in values]
-            with suppress(pa.ArrowException):
-                array = pa.array([each and list(map(text, each)) for each in lists], pa.list_(pa.string()))
-        columns.append((name.strip(), pa.array(map(text, values), pa.string()) if array is None else array))
+            array = pa.array([each and list(map(text, each)) for each in lists], pa.list_(pa.string()))
+        else:
+            array = pa.array(list(map(text, values)), pa.string())
+        columns.append((name.strip(), array))
     return columns

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from typing import NamedTuple
 
 import numpy as np
@@ -12,10 +12,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sparkml.errors import SparkMLError, some
-from sparkml.labels import CLASS, MULTILABEL, NUMBER, SEQUENCE, LabelKind, cells
+from sparkml.labels import CLASS, KINDS, MULTILABEL, NUMBER, SEQUENCE, LabelKind, cells
 from sparkml.labels.cells import Column
 from sparkml.logs import log
+from sparkml.preprocess import hashing
+from sparkml.preprocess.regrouping import COUNT, lookup, tally
+from sparkml.preprocess.rows import Rows
 from sparkml.tfrecord.columns import is_list
+
+_CELLS = "sparkml:cells"  # a digest of a row's label cells
 
 
 class Labels(NamedTuple):
@@ -26,8 +31,36 @@ class Labels(NamedTuple):
     classes: list[str] | None = None
 
 
-def read_labels(table: pa.Table, kind: LabelKind | None, where: str) -> Labels:
-    """The labels in a table that has only label columns. `where` names it in errors."""
+class Labelled(NamedTuple):
+    """Rows with a named `label` each, the kind of those, and the classes where the table's columns name them."""
+
+    rows: Rows
+    kind: LabelKind
+    classes: list[str] | None
+
+
+def with_label_column(rows: Rows, columns: dict[str, str], kind: LabelKind | None, where: str) -> Labelled:
+    """Reads each row's label. What a cell means can depend on all the others, so one task sees each distinct one.
+
+    Args:
+        rows: The table.
+        columns: Its label columns, each with the name that the user knows it by.
+        kind: The kind of label, if the user has named one.
+        where: The table's name, for errors.
+    """
+
+    def read(distinct: pa.Table) -> tuple[pa.Table, tuple[str, list[str] | None]]:
+        table = distinct.select(list(columns)).rename_columns(list(columns.values()))
+        labels = _read_labels(table, distinct[COUNT], kind, where)
+        return pa.table({_CELLS: distinct[_CELLS], "label": labels.values}), (labels.kind.name, labels.classes)
+
+    rows = rows.with_column(_CELLS, lambda table: hashing.of_rows(table.select(list(columns)))).stored()
+    labels, (found, classes) = tally(rows.select(_CELLS, *columns), _CELLS).whole(read)
+    return Labelled(lookup(rows, labels, _CELLS).drop(_CELLS), KINDS[found], classes)
+
+
+def _read_labels(table: pa.Table, counts: Column, kind: LabelKind | None, where: str) -> Labels:
+    """The labels in a table that has only label columns. `counts` says how often each of its rows occurs."""
     if table.num_columns > 1:
         return _from_flag_columns(table, kind, where)
     name, column = table.column_names[0], table.column(0)
@@ -40,7 +73,7 @@ def read_labels(table: pa.Table, kind: LabelKind | None, where: str) -> Labels:
     if kind is None:
         kind = _guess_kind(name, cells.distinct(text), what)
         if kind is CLASS:
-            text = _one_spelling(_without_point_zero(text))
+            text = _one_spelling(_without_point_zero(text), counts)
     return Labels(kind.from_text(text, what), kind)
 
 
@@ -114,12 +147,17 @@ def _without_point_zero(text: Column) -> Column:
     return text
 
 
-def _one_spelling(text: Column) -> Column:
+def _one_spelling(text: Column, counts: Column) -> Column:
     """`Cat` and `cat` are one class, spelled the commoner way. `A` and `a`, or `Aa` and `aa`, are two."""
-    spellings = defaultdict(list)
-    for row in pc.value_counts(text.drop_null()).to_pylist():
-        spellings[row["values"].casefold()].append((row["counts"], row["values"]))
-    mixed = {key: max(found)[1] for key, found in spellings.items() if len(found) > 1 and len(key) > 2}
+    spellings: dict[str, Counter[str]] = defaultdict(Counter)
+    for value, count in zip(text.to_pylist(), counts.to_pylist(), strict=True):
+        if value is not None:
+            spellings[value.casefold()][value] += count
+    mixed = {
+        key: max((count, value) for value, count in found.items())[1]
+        for key, found in spellings.items()
+        if len(found) > 1 and len(key) > 2
+    }
     if not mixed:
         return text
     log.warning(

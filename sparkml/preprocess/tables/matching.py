@@ -25,6 +25,17 @@ def _tail(path: str, depth: int) -> str:
     return "/".join(path.split("/")[-depth:])
 
 
+def family(path: str) -> str:
+    """What a name has in common with every file that it can match: its last part, without case, quoting or endings."""
+    while "%" in path and (plainer := unquote(path)) != path:
+        path = plainer
+    parts = [part for part in path.replace("\\", "/").split("/") if part not in ("", ".", "..")]
+    name = _folded(parts[-1]) if parts else ""
+    while (stem := _stem(name)) is not None:
+        name = stem
+    return name
+
+
 class Matcher:
     """A name matches a file when one of the two paths is the end of the other.
 

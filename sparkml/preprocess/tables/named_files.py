@@ -2,38 +2,40 @@
 
 from __future__ import annotations
 
-import os
-from collections import defaultdict
-from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from sparkml.errors import SparkMLError, some
-from sparkml.labels import MULTILABEL
 from sparkml.labels.cells import as_text
-from sparkml.logs import log, plural
-from sparkml.preprocess.items import EXTRA, GROUP, ITEM, Listing, as_id, examine_files, reasons, with_ignored
+from sparkml.preprocess import loose
+from sparkml.preprocess.items import EXTRA, Listing, reasons, with_ignored
 from sparkml.preprocess.options import DatasetOptions
+from sparkml.preprocess.parts import joined
+from sparkml.preprocess.regrouping import side_by_side, sorted_by
+from sparkml.preprocess.rows import Rows, has, with_columns
 from sparkml.preprocess.tables import columns
 from sparkml.preprocess.tables.facts import with_facts
-from sparkml.preprocess.tables.matching import Matcher
-from sparkml.preprocess.tables.table import Table
+from sparkml.preprocess.tables.full_paths import where_paths_point
+from sparkml.preprocess.tables.matching import Matcher, family
+from sparkml.preprocess.tables.repeats import once_each
+from sparkml.preprocess.tables.table import ROW, Table
 from sparkml.preprocess.tree import Tree, list_tree
-from sparkml.preprocess.workspace import Workspace
 from sparkml.storage import Location, locate
 
+DRIVER_TABLE_BYTES = 2 * 2**20  # the driver reads files of tables up to this size, and tasks read larger ones
+_NAME, _RIVALS = "sparkml:name", "sparkml:rivals"  # what a row calls its file, and the files that it could mean
 
-def listing_of(
-    table: Table, near: Location | None, options: DatasetOptions, workspace: Workspace, images: Tree | None = None
-) -> Listing:
+
+def listing_of(table: Table, near: Location | None, options: DatasetOptions, images: Tree | None = None) -> Listing:
     """Finds the file of each row.
 
     The files are looked for in the option `images`, else in the tree `images`, else where their paths say, and else
     below the folder `near`.
     """
-    candidates = columns.path_candidates(table, options)
+    workspace, candidates = table.rows.workspace, columns.path_candidates(table, options)
     if options.images:
         images = list_tree(locate(options.images), workspace)
         if images.is_file:
@@ -41,120 +43,68 @@ def listing_of(
                 f"images should be a folder, but {options.images} is a file. Unpack it, if it is an archive."
             )
     elif images is None:
-        images = _where_paths_point(table.rows[candidates[0]], near) or list_tree(near or locate("."), workspace)
-    matcher = Matcher(images.files["id"].to_pylist())
+        images = where_paths_point(table.texts(candidates[0]), near) or list_tree(near or locate("."), workspace)
     column = columns.path_column(
-        table, candidates, lambda text: bool(matcher.find(text)), images.root, is_named=bool(options.image_column)
+        table, candidates, partial(_name_a_file, images.files), images.root, is_named=bool(options.image_column)
     )
 
-    rows, values = table.row_numbers(), as_text(table.rows[column]).to_pylist()
-    matches = _match(values, rows, matcher, images, table.where)
-    if (matches < 0).all():
+    rows = table.rows if ROW in table.rows.names else table.rows.numbered(ROW)
+    rows = rows.with_column(_NAME, lambda cells: as_text(cells[EXTRA + column]))
+    matched = side_by_side(rows, images.files, (partial(_families, _NAME), partial(_families, "id")), _match).stored()
+    found = matched.where(has(ROW))
+    _refuse_unclear(found, table.where)
+    if not found.count(has("path")):
         raise SparkMLError(
-            f"None of the files that {table.where} names, such as {values[0]}, is in {images.root}. "
-            "Pass images= with the folder that holds them."
+            f"None of the files that {table.where} names, such as {rows.head(1)[_NAME][0].as_py()}, is in "
+            f"{images.root}. Pass images= with the folder that holds them."
         )
-    items = _items(values, rows, matches, images, workspace)
-    listing = with_facts(Listing(items, images.root), table, [column], options)
-    listing = _once_each(listing, items["id"], rows, table.where)
-    unnamed = images.files.filter(~np.isin(np.arange(len(images.files)), matches))["id"]
-    return with_ignored(listing, reasons(unnamed, "no row names it"), images.ignored)
+    items = loose.as_items(found.drop(_RIVALS), images.root).map(_with_missing).stored()
+    listing = with_facts(Listing(items, images.root), Table(items, table.where, table.is_text), [column], options)
+    unnamed = reasons(matched.unless(has(ROW)), "no row names it")
+    return with_ignored(once_each(listing, table.where), unnamed, *images.ignored)
 
 
-def _where_paths_point(column: pa.ChunkedArray, near: Location | None) -> Tree | None:
-    """The files of a column of full paths, below the folder that they share. That folder is never listed."""
-    values = as_text(column).drop_null().unique().to_pylist()
-    if near and not all(value.startswith(("/", "file:/")) or "://" in value for value in values):
-        return None
-    try:
-        places = list(map(locate, values))
-    except SparkMLError:
-        raise SparkMLError(
-            f"sparkml does not download images, such as {values[0]}. Fetch them, and pass images=."
-        ) from None
-    if not any(place.exists() for place in places[: columns.SAMPLE_ROWS]):
-        return None
-    root = replace(places[0], path=os.path.commonpath([place.parent.path for place in places]))
-    if any(replace(place, path=root.path) != root for place in places):
-        raise SparkMLError("The images are on several file systems or buckets. Prepare them from one.")
-    paths = sorted({os.path.relpath(place.path, root.path) for place in places})
-    files = {"id": list(map(as_id, paths)), "path": list(map(os.fsencode, paths)), "size": [0] * len(paths)}
-    return Tree(root, pa.table(files))
+def _families(column: str, table: pa.Table) -> pa.ChunkedArray:
+    return pa.chunked_array([[name and family(name) for name in table[column].to_pylist()]], pa.string())
 
 
-def _match(values: list[str | None], rows: list[int], matcher: Matcher, images: Tree, where: str) -> np.ndarray:
-    """For each row, its file's index, or -1."""
-    matches, unclear = np.full(len(values), -1), []
-    for at, value in enumerate(values):
-        found = matcher.find(value) if value else []
-        if len(found) > 1:
-            unclear.append(
-                f"row {rows[at]}: {value} could be {some(images.files['id'].take(found[:6]).to_pylist(), 3)}"
-            )
-        matches[at] = found[0] if found else -1
-        if len(unclear) == 10:
-            break
+def _name_a_file(files: Rows, names: list[str]) -> bool:
+    def has_any(table: pa.Table) -> bool:
+        return any(map(Matcher(table["id"].to_pylist()).find, names))
+
+    return any(files.ask(has_any))
+
+
+def _match(rows: pa.Table, files: pa.Table) -> pa.Table:
+    """Each row with the columns of its file, and then the files that no row names."""
+    ids = files["id"].to_pylist()
+    matcher = Matcher(ids)
+    found = [matcher.find(name) if name else [] for name in rows[_NAME].to_pylist()]
+    places = np.array([each[0] if each else -1 for each in found], np.int64)
+    rivals = [some(sorted(ids[at] for at in each)[:6], 3) if len(each) > 1 else None for each in found]
+    of_rows = {
+        name: files[name].combine_chunks().take(pa.array(places, mask=places < 0)) for name in files.column_names
+    }
+    unnamed = files.filter(pa.array(~np.isin(np.arange(len(files)), places)))
+    return joined([with_columns(rows, of_rows | {_RIVALS: pa.array(rivals, pa.string())}), unnamed])
+
+
+def _refuse_unclear(rows: Rows, where: str) -> None:
+    unclear = sorted_by(rows.where(has(_RIVALS)).select(ROW, _NAME, _RIVALS), ROW).head(10).to_pylist()
     if unclear:
-        lines = "\n  ".join(unclear)
+        lines = "\n  ".join(f"row {row[ROW]}: {row[_NAME]} could be {row[_RIVALS]}" for row in unclear)
         raise SparkMLError(
             f"Some rows of {where} match several files. Give more of each path, or its ending, or a narrower folder "
             f"as images=.\n  {lines}"
         )
-    return matches
 
 
-def _items(
-    values: list[str | None], rows: list[int], matches: np.ndarray, images: Tree, workspace: Workspace
-) -> pa.Table:
-    """An item for each row."""
-    wanted, missing = np.unique(matches[matches >= 0]), np.flatnonzero(matches < 0)
-    found = examine_files(images.files.take(wanted), images.root, workspace)
-    lost = [
-        {
-            "id": values[at] or f"row {rows[at]}",
-            "size": 0,
-            "problem": "the file is missing" if values[at] else "it names no file",
-        }
-        for at in missing
-    ]
-    order = np.searchsorted(wanted, matches)
-    order[missing] = len(wanted) + np.arange(len(missing))
-    return pa.concat_tables([found, pa.Table.from_pylist(lost, ITEM)]).take(order)
-
-
-def _once_each(listing: Listing, row_ids: pa.ChunkedArray, rows: list[int], where: str) -> Listing:
-    """Rows that name the same file have to agree in every column, unless each gives one of its tags."""
-    items = listing.items
-    if len(items["id"].unique()) == len(items):
-        return listing
-    places = defaultdict(list)
-    for at, name in enumerate(items["id"].to_pylist()):
-        places[name].append(at)
-    repeated = {name: found for name, found in places.items() if len(found) > 1}
-    problems, has_tags = items["problem"].to_pylist(), listing.label_kind is MULTILABEL
-    for fact in [name for name in items.column_names if name in ("label", "split", GROUP) or name.startswith(EXTRA)]:
-        column, title = items[fact].to_pylist(), fact.removeprefix(EXTRA)
-        differing = [name for name, found in repeated.items() if len({repr(column[at]) for at in found}) > 1]
-        for name in differing:
-            found = repeated[name]
-            if has_tags and fact == "label":
-                column[found[0]] = sorted({tag for at in found for tag in column[at]})
-            elif has_tags and fact.startswith(EXTRA):
-                column[found[0]] = None
-            elif not all(problems[at] for at in found):
-                numbers = [rows[at] for at in np.flatnonzero(pc.equal(row_ids, name))]
-                tags = ' If each row gives one tag, pass label_kind="multilabel".' if fact == "label" else ""
-                raise SparkMLError(
-                    f"Rows {some(numbers)} of {where} all match the file {name}, but differ in their {title}: "
-                    f"{some(column[at] for at in found)}. A file is one record, so keep one of them.{tags}"
-                )
-        if differing and has_tags and fact.startswith(EXTRA):
-            log.warning(
-                f"The rows of one file differ in the column {title!r}, which a record has only once. It is left empty "
-                f"for {plural(len(differing), 'file')}, such as {differing[0]}."
-            )
-        if differing:
-            items = items.set_column(items.column_names.index(fact), fact, pa.array(column, items[fact].type))
-    items = items.take([found[0] for found in places.values()])
-    reason = "its rows were merged into one record" if has_tags else "a row that repeats another"
-    return with_ignored(replace(listing, items=items), reasons(list(repeated), reason))
+def _with_missing(items: pa.Table) -> pa.Table:
+    """Rejects the rows that have no file. They are known by what they call it, or else by their number."""
+    numbers = pc.binary_join_element_wise("row", items[ROW].cast(pa.string()), " ")
+    why = pc.if_else(items[_NAME].is_valid(), "the file is missing", "it names no file")
+    columns = {
+        "id": pc.coalesce(items["id"], items[_NAME], numbers),
+        "problem": pc.if_else(items["path"].is_null(), why, items["problem"]),
+    }
+    return with_columns(items, columns).drop_columns([_NAME])

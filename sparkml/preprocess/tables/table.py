@@ -3,12 +3,19 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
 import pyarrow as pa
 
+from sparkml.labels.cells import Column, as_text
+from sparkml.preprocess.items import EXTRA
+from sparkml.preprocess.regrouping import is_unique
+from sparkml.preprocess.rows import Rows, has
+
 ROW = "sparkml:row"  # a row's number, as an editor shows it
+_Answer = TypeVar("_Answer")
 
 # In `plain_name` form, and likeliest first.
 PATH_NAMES = (
@@ -30,23 +37,41 @@ class Table:
     """A table with a row for each image.
 
     Attributes:
-        rows: Its cells. It may have the column ROW.
+        rows: Its cells, in columns whose names start with EXTRA. It may also have ROW, and the columns of items.
         where: Its name, for errors.
         is_text: Whether all its cells were read as text, so that their types have yet to be told.
     """
 
-    rows: pa.Table
+    rows: Rows
     where: str
     is_text: bool = False
 
     @property
     def names(self) -> list[str]:
         """The names of the user's columns."""
-        return [name for name in self.rows.column_names if name != ROW]
+        return [name.removeprefix(EXTRA) for name in self.rows.names if name.startswith(EXTRA)]
 
-    def row_numbers(self) -> list[int]:
-        """Each row's number, as an editor shows it."""
-        return self.rows[ROW].to_pylist() if ROW in self.rows.column_names else list(range(len(self.rows)))
+    def type_of(self, name: str) -> pa.DataType:
+        """The type of a column."""
+        return self.rows.schema.field(EXTRA + name).type
+
+    def ask(self, name: str, question: Callable[[Column], _Answer]) -> list[_Answer]:
+        """The answer of each part of a column. It has to be a small JSON value."""
+        return self.rows.ask(lambda table: question(table[EXTRA + name]))
+
+    def texts(self, name: str) -> Rows:
+        """A table whose one column, `text`, has the cells of this column that are not empty."""
+        return self.rows.map(lambda table: pa.table({"text": as_text(table[EXTRA + name])})).where(has("text"))
+
+    def is_unique(self, name: str) -> bool:
+        """Whether each cell of a column has a text, and no two the same."""
+        return is_unique(self.rows, lambda table: as_text(table[EXTRA + name]))
+
+
+def as_cells(table: pa.Table) -> pa.Table:
+    """A user's table, with its columns named as `Table.rows` has them."""
+    names = [name if name == ROW else EXTRA + name for name in table.column_names]
+    return pa.table(table.columns, names)
 
 
 def plain_name(name: str) -> str:

@@ -1,0 +1,119 @@
+"""Sums up a dataset's images, for its manifest and its report."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from sparkml.labels import Classifying, LabelKind
+from sparkml.preprocess.drafts import CHANNELS, LOST_COLOUR
+from sparkml.preprocess.images import Geometry
+from sparkml.preprocess.items import EXTRA
+from sparkml.preprocess.marks import ORDER
+from sparkml.preprocess.regrouping import COUNT, tally
+from sparkml.preprocess.rows import Rows, with_columns
+from sparkml.tfrecord.columns import describe_type
+
+_SHEETS, _PER_SHEET = 100, 10  # the classes that have samples, and the samples of each
+_SIZES = 10  # that are counted one by one
+_SAMPLE = ["id", ORDER, "stored_in", "at", "length", "pixels"]
+
+
+@dataclass(frozen=True)
+class Contents:
+    """What a dataset's images are like.
+
+    Attributes:
+        class_counts: As in `Manifest`.
+        channel_means: As in `Manifest`.
+        columns: As in `Manifest`.
+        always_present: The columns that no image lacks.
+        sizes: The commonest sizes of the originals, as "WxH", and then all others, each with its number of images.
+        enlarged: How many originals were smaller than the stored images.
+        lost_colour: How many of the images that were decoded now had colour, and are stored as grey.
+        samples: Some decoded items of each class, which is in the column `class`. That is null without classes.
+    """
+
+    class_counts: dict[str, list[int]]
+    channel_means: list[float]
+    columns: dict[str, str]
+    always_present: set[str]
+    sizes: list[tuple[str, int]]
+    enlarged: int
+    lost_colour: int
+    samples: pa.Table
+
+    @classmethod
+    def of(cls, items: Rows, kind: LabelKind | None, classes: int, splits: list[str], geometry: Geometry) -> Contents:
+        """Sums up good items that are decoded and have stored labels. `splits` are all that they have, in order."""
+        extras = [field for field in items.schema if field.name.startswith(EXTRA)]
+        totals = np.sum(items.ask(partial(_totals, geometry, [field.name for field in extras])), axis=0).tolist()
+        images, enlarged, lost_colour, *rest = totals
+        sums, gaps = np.array(rest[: geometry.channels]), rest[len(CHANNELS) :]
+        class_counts = _class_counts(items, kind, classes, splits)
+        shown = np.flatnonzero(np.sum(list(class_counts.values()), axis=0))[:_SHEETS]
+        samples = items.map(partial(_samples, kind, shown)).whole(lambda table: (_first_of_each(table), None))[0]
+        return cls(
+            class_counts=class_counts,
+            channel_means=(sums / (images * geometry.height * geometry.width)).round(3).tolist(),
+            columns={field.name.removeprefix(EXTRA): describe_type(field.type) for field in extras},
+            always_present={each.name.removeprefix(EXTRA) for each, gap in zip(extras, gaps, strict=True) if not gap},
+            sizes=_sizes(items, images),
+            enlarged=enlarged,
+            lost_colour=lost_colour,
+            samples=samples.collect(),
+        )
+
+
+def _totals(geometry: Geometry, extras: list[str], items: pa.Table) -> list[int]:
+    is_small = pc.and_(pc.less(items["height"], geometry.height), pc.less(items["width"], geometry.width))
+    sums = [pc.sum(each).as_py() or 0 for each in (is_small, items[LOST_COLOUR], *(items[name] for name in CHANNELS))]
+    return [len(items), *sums, *(items[name].null_count for name in extras)]
+
+
+def _class_counts(items: Rows, kind: LabelKind | None, classes: int, splits: list[str]) -> dict[str, list[int]]:
+    counts = np.zeros(len(splits) * classes, np.int64)
+    if kind and classes:
+
+        def cells(table: pa.Table) -> pa.Table:
+            labels, of_rows = table["label"].combine_chunks(), pc.index_in(table["split"], pa.array(splits)).to_numpy()
+            rows = pc.list_parent_indices(labels).to_numpy() if kind.is_list else slice(None)
+            return pa.table({"cell": of_rows[rows].astype(np.int64) * classes + kind.flattened(labels).to_numpy()})
+
+        counted = tally(items.map(cells), "cell").collect()
+        counts[counted["cell"].to_numpy()] = counted[COUNT].to_numpy()
+    return dict(zip(splits, counts.reshape(len(splits), classes).tolist(), strict=True))
+
+
+def _sizes(items: Rows, images: int) -> list[tuple[str, int]]:
+    def as_numbers(table: pa.Table) -> pa.Table:
+        return pa.table({"size": (table["width"].to_numpy().astype(np.int64) << 32) + table["height"].to_numpy()})
+
+    def commonest(table: pa.Table) -> pa.Table:
+        return table.sort_by([(COUNT, "descending"), ("size", "ascending")]).slice(0, _SIZES)
+
+    counted = tally(items.map(as_numbers), "size")
+    rows = commonest(counted.map(commonest).collect()).to_pylist()
+    shown = [(f"{row['size'] >> 32}x{row['size'] % 2**32}", row[COUNT]) for row in rows]
+    if others := images - sum(count for _, count in shown):
+        shown.append((f"{counted.count() - _SIZES:,} other sizes", others))
+    return shown
+
+
+def _samples(kind: LabelKind | None, shown: np.ndarray, items: pa.Table) -> pa.Table:
+    if not isinstance(kind, Classifying):
+        return _first_of_each(with_columns(items.select(_SAMPLE), {"class": pa.nulls(len(items), pa.int64())}))
+    classes, rows = kind.members(items["label"].combine_chunks())
+    is_shown = np.isin(classes, shown)
+    return _first_of_each(with_columns(items.select(_SAMPLE).take(rows[is_shown]), {"class": classes[is_shown]}))
+
+
+def _first_of_each(samples: pa.Table) -> pa.Table:
+    classes = samples["class"].fill_null(-1).to_numpy()
+    order = np.lexsort((samples[ORDER].to_numpy(), classes))
+    ranks = np.arange(len(order)) - np.searchsorted(classes[order], classes[order])
+    return samples.take(order[ranks < np.where(classes[order] < 0, 3 * _PER_SHEET, _PER_SHEET)])

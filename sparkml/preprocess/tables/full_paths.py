@@ -1,0 +1,77 @@
+"""Finds the files of a column of full paths. Their folders may hold anything else, so those are never listed."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import replace
+from functools import partial
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from sparkml.errors import SparkMLError
+from sparkml.preprocess.parts import fetched
+from sparkml.preprocess.regrouping import sorted_by, tally
+from sparkml.preprocess.rows import Rows
+from sparkml.preprocess.tables.columns import SAMPLE_ROWS
+from sparkml.preprocess.tree import Tree
+from sparkml.preprocess.walking import files_table
+from sparkml.storage import Local, Location, locate
+from sparkml.storage.location import Entry
+
+_DRIVER_FILES = 20_000  # on a disk, it looks at so many sooner than a Spark job starts
+
+
+def where_paths_point(texts: Rows, near: Location | None) -> Tree | None:
+    """The files that the column `text` names, below the folder that they share.
+
+    Returns:
+        None if the paths are to be looked for below the folder `near`, or if none of the first ones exists.
+    """
+    texts = tally(texts, "text")
+    if near and texts.count(lambda table: pc.invert(pc.match_substring_regex(table["text"], "^/|^file:/|://"))):
+        return None
+    find = partial(_place, os.getcwd())  # a task's working folder is another
+    sample = list(map(find, texts.head(SAMPLE_ROWS)["text"].to_pylist()))
+    if not any(place.exists() for place in sample):
+        return None
+    first = sample[0]
+
+    def as_paths(table: pa.Table) -> pa.Table:
+        places = list(map(find, table["text"].to_pylist()))
+        if any(replace(place, path=first.path) != first for place in places):
+            raise SparkMLError("The images are on several file systems or buckets. Prepare them from one.")
+        return pa.table({"path": pa.array([os.fsencode(place.path) for place in places], pa.binary())})
+
+    paths = tally(texts.map(as_paths), "path")
+    root = replace(first, path=os.path.commonpath(list(filter(None, paths.ask(_common_folder)))))
+    look = partial(_looked_at, root)
+    is_few = isinstance(root, Local) and paths.count() <= _DRIVER_FILES
+    files = paths.map(look) if is_few else paths.in_tasks("Finding files", look, fewest=100, most=20_000)
+    return Tree(root, sorted_by(files, "id").stored())
+
+
+def _place(working_folder: str, text: str) -> Location:
+    is_bare = "://" not in text and not text.startswith(("file:/", "~"))
+    try:
+        return locate(os.path.join(working_folder, text) if is_bare else text)
+    except SparkMLError:
+        raise SparkMLError(f"sparkml does not download images, such as {text}. Fetch them, and pass images=.") from None
+
+
+def _common_folder(paths: pa.Table) -> str | None:
+    folders = {os.path.dirname(path) for path in paths["path"].to_pylist()}
+    return os.fsdecode(os.path.commonpath(list(folders))) if folders else None
+
+
+def _looked_at(root: Location, paths: pa.Table) -> pa.Table:
+    def entry_of(path: bytes) -> tuple[str, Entry]:
+        name = os.path.relpath(os.fsdecode(path), root.path)
+        try:
+            entry = (root / name).stat()
+        except OSError:
+            entry = None
+        # A file of size 0 is opened before any decoding, which then says what is wrong with it.
+        return "", entry._replace(name=name) if entry and not entry.is_folder else Entry(name, False, 0, 0)
+
+    return files_table(fetched(root, entry_of, paths["path"].to_pylist()))
