@@ -1,20 +1,27 @@
-"""`prepare` beside the usual recipe: python -m benchmarks.prepare photos PHOTOS | small | scale"""
+"""`prepare` beside its peers: python -m benchmarks.prepare small | photos PHOTOS | camera PHOTOS | few PHOTOS"""
 
 from __future__ import annotations
 
 import io
+import os
+import shutil
 import sys
 from collections.abc import Iterator
+from importlib.util import find_spec
 from pathlib import Path
+from statistics import median
 from typing import Any
 
 import numpy as np
 from PIL import Image, ImageOps
 
 import sparkml
-from benchmarks.common import fashion, local_spark, peak_memory, scratch, timed
+from benchmarks.common import local_spark, scratch, timed
+from benchmarks.sources import Originals, camera_files, fashion_files, photo_files, write_files
 from sparkml.dataset import arrays, pixels
 from sparkml.handles import inside
+
+RUNS = 3
 
 
 def usual_recipe(spark: Any, source: Path, output: Path, size: int, kind: str) -> None:
@@ -41,34 +48,45 @@ def usual_recipe(spark: Any, source: Path, output: Path, size: int, kind: str) -
     files.select("path", "content").coalesce(8).rdd.mapPartitionsWithIndex(write).collect()
 
 
-def write_files(folder: Path, originals: list[tuple[str, bytes]], count: int, ending: str) -> Path:
-    """Each copy has its number after the image's end, so that no two files are identical."""
-    for label in {label for label, _ in originals}:
-        (folder / label).mkdir(parents=True)
-    for number in range(count):
-        label, data = originals[number % len(originals)]
-        (folder / label / f"{number}.{ending}").write_bytes(data + str(number).encode())
-    return folder
+def with_daft(source: Path, output: Path, size: int, kind: str) -> None:
+    """Daft's own runner, on all cores. It stretches where the others crop, and writes Parquet."""
+    os.environ.update(DAFT_ANALYTICS_ENABLED="0", DO_NOT_TRACK="true", DAFT_RUNNER="native", DAFT_PROGRESS_BAR="0")
+    import daft
+    from daft import functions
+
+    image = functions.decode_image(functions.download(daft.col("path")), mode="RGB" if kind == "JPEG" else "L")
+    stored = functions.encode_image(functions.resize(image, size, size), kind)
+    daft.from_glob_path(f"{source}/*/*").select("path", stored.alias("image")).write_parquet(str(output))
 
 
-def compare(originals: list[tuple[str, bytes]], count: int, size: int, kind: str) -> sparkml.Dataset:
-    """Both have run once before, so neither pays for Spark's start or for its imports.
+def compare(originals: Originals, count: int, size: int, kind: str) -> sparkml.Dataset:
+    """Each has run once before, so none pays for its start or its imports. The times are medians.
 
     The recipe goes last. It leaves TensorFlow in Spark's workers, whose collection of garbage after each task is then
     slow, and `prepare` never loads that.
     """
     spark, here = local_spark(), Path.cwd()
-    sizes = {"warm-up": 2000, "images": count}
-    sources = [write_files(here / name, originals, files, kind.lower()) for name, files in sizes.items()]
-    _, ours = (timed(sparkml.prepare, each, f"{each}-ours", size=size) for each in sources)
-    _, theirs = (timed(usual_recipe, spark, each, Path(f"{each}-theirs"), size, kind) for each in sources)
-    print(f"usual recipe {count / theirs:,.0f}/s, sparkml {count / ours:,.0f}/s: {theirs / ours:.2f}x")
-    return sparkml.open_dataset("images-ours")
+    warm_up = write_files(here / "warm-up", originals, range(count // 20), kind.lower())
+    source = write_files(here / "images", originals, range(count), kind.lower())
+    sides: dict[str, Any] = {"sparkml": lambda images, output: sparkml.prepare(images, output, size=size)}
+    if find_spec("daft"):
+        sides["Daft"] = lambda images, output: with_daft(images, output, size, kind)
+    sides["the usual recipe"] = lambda images, output: usual_recipe(spark, images, output, size, kind)
+    seconds = {}
+    for name, run in sides.items():
+        times = []
+        for images in (warm_up, *[source] * RUNS):
+            shutil.rmtree(here / name, ignore_errors=True)
+            times.append(timed(run, images, here / name))
+        seconds[name] = median(times[1:])
+        rates = ", ".join(f"{count / each:,.0f}/s" for each in times[1:])
+        print(f"{name}: {rates}; it takes {seconds[name] / seconds['sparkml']:.2f}x sparkml's time", flush=True)
+    return sparkml.open_dataset("sparkml")
 
 
 def photos(folder: Path) -> None:
-    large = [path for path in sorted(folder.glob("*/*.jpg")) if np.prod(Image.open(path).size) >= 500 * 330]
-    data = compare([(path.parent.name, path.read_bytes()) for path in large], 20_000, 224, "JPEG")
+    large = photo_files(folder)
+    data = compare(large, 20_000, 224, "JPEG")
     ratios = []
     for record in arrays.features(inside(data).folder, inside(data).manifest.shards[0]):
         original = Image.open(Path("images", record["id"].bytes_list.value[0].decode())).convert("RGB")
@@ -78,21 +96,20 @@ def photos(folder: Path) -> None:
     print(f"median PSNR against Lanczos {np.median(ratios):.1f} dB, from {len(large)} distinct photos")
 
 
-def fashion_files() -> list[tuple[str, bytes]]:
-    return [(str(label), pixels.encode(image[:, :, None], "png")) for image, label in zip(*fashion(), strict=True)]
-
-
-def scale() -> None:
-    originals = fashion_files()
-    local_spark()
-    for count in (2000, 60_000, 600_000):
-        source = write_files(Path(f"images-{count}"), originals, count, "png")
-        with peak_memory() as peaks:
-            seconds = timed(sparkml.prepare, source, f"dataset-{count}")
-        print(f"{count:,} files: {seconds:.1f} s, peak MB {peaks}")
+def few(folder: Path) -> None:
+    """A whole call for 500 photos: the first in its session, and later ones. Run it in two checkouts to compare them."""
+    source = write_files(Path("images"), photo_files(folder), range(500), "jpeg")
+    first, *later = (timed(sparkml.prepare, source, f"dataset-{run}") for run in range(16))
+    print(f"first call, with Spark's start: {first:.2f} s; later calls: {median(later):.3f} s")
 
 
 if __name__ == "__main__":
     work, *folders = sys.argv[1], *(Path(each).absolute() for each in sys.argv[2:])
+    works = {
+        "small": lambda: compare(fashion_files(), 60_000, 28, "PNG"),
+        "photos": photos,
+        "camera": lambda folder: compare(camera_files(folder), 200, 224, "JPEG"),
+        "few": few,
+    }
     with scratch():
-        {"photos": photos, "small": lambda: compare(fashion_files(), 60_000, 28, "PNG"), "scale": scale}[work](*folders)
+        works[work](*folders)

@@ -169,3 +169,19 @@ class Part:
         for step in self.steps:
             table = step(table)
         return table
+
+
+def parts_of(folder: ScratchFolder, files: list[Written], schema: pa.Schema, most: PartSize) -> list[Part]:
+    """The parts that `write_parts` has stored. Small files that follow each other make one, of up to half the size."""
+    runs: list[list[Written]] = []
+    rows = size = 0
+    for file in (file for file in files if file.rows):
+        rows, size = rows + file.rows, size + file.size
+        if not runs or most.parts_for(2 * rows, 2 * size) > 1:
+            runs.append([])
+            rows, size = file.rows, file.size
+        runs[-1].append(file)
+    return [
+        Part(Files(folder, names, schema), sum(lengths), sum(sizes))
+        for names, lengths, sizes, _ in (zip(*run, strict=True) for run in runs)
+    ]

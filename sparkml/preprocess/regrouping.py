@@ -71,7 +71,8 @@ def for_each_group(rows: Rows, title: str, column: str, step: Step) -> Rows:
     else:
         count = max(_bucket_count(rows), min(_MOST_BUCKETS, rows.workspace.cores * TASKS_PER_CORE))
         parts = list(_shuffled(rows, partial(_bucket_by_key, column, count), count).parts)
-    return Rows.made(rows.workspace, title, lambda table: map(step, groups(table)), parts)
+    tasks_per_core = 1 if rows.held is not None else TASKS_PER_CORE
+    return Rows.made(rows.workspace, title, lambda table: map(step, groups(table)), parts, tasks_per_core)
 
 
 def side_by_side(

@@ -23,7 +23,7 @@ import pyarrow.compute as pc
 
 from sparkml.errors import SparkMLError
 from sparkml.logs import log
-from sparkml.preprocess.parts import Files, Part, ScratchFolder, Step, Written, fetched, joined, write_parts
+from sparkml.preprocess.parts import Part, ScratchFolder, Step, Written, fetched, joined, parts_of, write_parts
 from sparkml.preprocess.workspace import TASKS_PER_CORE, Workspace
 
 Test = Callable[[pa.Table], Any]  # gives a boolean for each row. A null counts as false.
@@ -54,15 +54,19 @@ class Rows:
         written = [Written(*file) for file in files]
         schemas = [pa.ipc.read_schema(pa.py_buffer(bytes.fromhex(text))) for text in {f.schema: 0 for f in written}]
         schema = _unified(schemas)
-        parts = [Part(Files(folder, (file.name,), schema), file.rows, file.size) for file in written if file.rows]
+        parts = parts_of(folder, written, schema, workspace.part_size)
         rows = cls(workspace, schema, tuple(parts))
         return rows if rows.parts_needed > 1 else cls(workspace, schema, (Part.holding(rows._read(parts)),))
 
     @classmethod
-    def made(cls, workspace: Workspace, title: str, work: Work, inputs: Sequence[Part]) -> Rows:
-        """The rows that `work` yields for each of the inputs, in tasks. `title` is shown meanwhile."""
+    def made(
+        cls, workspace: Workspace, title: str, work: Work, inputs: Sequence[Part], tasks_per_core: int = 1
+    ) -> Rows:
+        """The rows that `work` yields for each of the inputs, in tasks. The rest is as for `Workspace.run`."""
         folder, most = workspace.folder_for_parts(), workspace.part_size
-        results = workspace.run(title, lambda table: write_parts(folder.path, work(table), most), inputs)
+        results = workspace.run(
+            title, lambda table: write_parts(folder.path, work(table), most), inputs, tasks_per_core
+        )
         return cls.in_folder(workspace, folder, (file for result in results for file in result))
 
     @classmethod
@@ -197,7 +201,8 @@ class Rows:
         rows = self.stored()
         if not rows.count():
             return rows.map(step)
-        return Rows.made(self.workspace, title, lambda table: [step(table)], rows.chunks(fewest, most))
+        tasks_per_core = self.workspace.tasks_per_core(rows.count())
+        return Rows.made(self.workspace, title, lambda table: [step(table)], rows.chunks(fewest, most), tasks_per_core)
 
     def streamed(self, read: Callable[[Iterator[pa.Table]], _Answer]) -> _Answer:
         """What one task answers, having been given all parts in turn. It has to be a small JSON value."""

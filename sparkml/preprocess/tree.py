@@ -22,7 +22,7 @@ from sparkml.preprocess.parts import Part
 from sparkml.preprocess.regrouping import sorted_by
 from sparkml.preprocess.rows import Rows, Test
 from sparkml.preprocess.walking import files_below, files_table
-from sparkml.preprocess.workspace import Workspace
+from sparkml.preprocess.workspace import TASKS_PER_CORE, Workspace
 from sparkml.storage import Location, ledger
 
 # What operating systems and editors leave lying about: `.DS_Store`, `._a.jpg`, `.ipynb_checkpoints`, `Thumbs.db`.
@@ -125,7 +125,9 @@ class Tree:
     def read_shares(self, title: str, shares: list[Share], read: Callable[[Share], pa.Table]) -> Rows:
         """The rows that `read` gives for each share, in tasks. `title` is shown meanwhile."""
         inputs = [Part.holding(pa.table({"share": [at]})) for at in range(len(shares))]
-        return Rows.made(self.files.workspace, title, lambda one: [read(shares[one["share"][0].as_py()])], inputs)
+        return Rows.made(
+            self.files.workspace, title, lambda one: [read(shares[one["share"][0].as_py()])], inputs, TASKS_PER_CORE
+        )
 
     def without(self, used: Sequence[str]) -> Rows:
         """The files whose ids are not among the `used` ones."""

@@ -14,7 +14,7 @@ from sparkml.errors import SparkMLError
 from sparkml.preprocess.items import as_id
 from sparkml.preprocess.parts import fetched, joined
 from sparkml.preprocess.rows import Rows, has
-from sparkml.preprocess.workspace import Workspace
+from sparkml.preprocess.workspace import TASKS_PER_CORE, Workspace
 from sparkml.storage import Local, Location
 from sparkml.storage.location import Entry
 
@@ -118,6 +118,6 @@ def files_below(root: Location, workspace: Workspace) -> Rows:
         found = Rows.of(workspace, joined(replace(walker, is_driver=True)(found.collect())))
     rounds = [found.where(has("id"))]
     while (folders := found.unless(has("id")).stored()).count():
-        found = Rows.made(workspace, "Listing folders", walker, folders.chunks(fewest=1, most=2000))
+        found = Rows.made(workspace, "Listing folders", walker, folders.chunks(fewest=1, most=2000), TASKS_PER_CORE)
         rounds.append(found.where(has("id")))
     return rounds[0].plus(*rounds[1:])

@@ -26,6 +26,7 @@ SCRATCH = ".unfinished"
 WAY_ON = "Nothing was published. Run the same command again to go on."
 TASKS_PER_CORE = 4  # enough to even out the load; a task costs tens of milliseconds
 _PARTS_PER_TASK = 16  # the most, so that a lost task costs little
+_IMAGES_WORTH_A_TASK = 1000
 PART_SIZE = PartSize()
 
 
@@ -52,6 +53,7 @@ class Workspace:
         self.trees: dict[Location, Any] = {}
         self.part_size = PART_SIZE
         self._spark = spark
+        self._cores = 0
 
     def __reduce__(self) -> NoReturn:
         raise TypeError("A step refers to the workspace or to Rows, which stay on the driver.")
@@ -65,8 +67,10 @@ class Workspace:
 
     @property
     def cores(self) -> int:
-        """How many tasks run at once."""
-        return self.session.tasks_at_once()
+        """How many tasks run at once. A cluster may grow, so only a local session's answer is kept."""
+        if not (self._cores and self.session.is_local):
+            self._cores = self.session.tasks_at_once()
+        return self._cores
 
     def clear(self, *, keep_drafts: bool) -> None:
         """Deletes the working files. With `keep_drafts`, finished work stays for the next call."""
@@ -106,20 +110,27 @@ class Workspace:
 
         return fetched(self.temporary, stored, range(len(parts)))
 
-    def run(self, title: str, work: Callable[[pa.Table], Any], parts: Sequence[Part]) -> list[Any]:
+    def tasks_per_core(self, images: int) -> int:
+        """How many tasks each core should get of a job on the pixels of so many images."""
+        return min(TASKS_PER_CORE, max(1, images // (self.cores * _IMAGES_WORTH_A_TASK)))
+
+    def run(
+        self, title: str, work: Callable[[pa.Table], Any], parts: Sequence[Part], tasks_per_core: int = 1
+    ) -> list[Any]:
         """`work` of the rows of each part, in tasks.
 
         Args:
             title: What the user is told is going on.
             work: It returns a small JSON value. It may run twice, or twice at once.
             parts: Its inputs.
+            tasks_per_core: More than 1 evens out the load, where that is worth what a task costs.
 
         Returns:
             Those values, in the order of the parts.
         """
         if not parts:
             return []
-        tasks = min(len(parts), max(self.cores * TASKS_PER_CORE, len(parts) // _PARTS_PER_TASK))
+        tasks = min(len(parts), max(self.cores * tasks_per_core, len(parts) // _PARTS_PER_TASK))
         inputs, output, done = self.in_files(parts), self.output, self.folder_for_parts()
         (done.path / "begun").write(b"")
 
