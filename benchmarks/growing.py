@@ -123,9 +123,8 @@ def cores(folder: str | None = None) -> None:
     write_files(Path("warm-up"), originals, range(500), ending)
     sources = _write_containers(list(copies(originals, range(count), ending)))
     for source, one, two in zip(sources, *(in_new_process(_on_cores, each, sources) for each in (1, 2)), strict=True):
-        print(
-            f"{source}, {os.path.getsize(source) / 1e6:,.0f} MB: {one:.2f} s on one core, {two:.2f} s on two: {one / two:.2f}x"
-        )
+        size = f"{os.path.getsize(source) / 1e6:,.0f} MB"
+        print(f"{source}, {size}: {one:.2f} s on one core, {two:.2f} s on two: {one / two:.2f}x")
 
 
 if __name__ == "__main__":

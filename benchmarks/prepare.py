@@ -97,7 +97,7 @@ def photos(folder: Path) -> None:
 
 
 def few(folder: Path) -> None:
-    """A whole call for 500 photos: the first in its session, and later ones. Run it in two checkouts to compare them."""
+    """A whole call for 500 photos: the first in its session, and later ones. Compare two checkouts with it."""
     source = write_files(Path("images"), photo_files(folder), range(500), "jpeg")
     first, *later = (timed(sparkml.prepare, source, f"dataset-{run}") for run in range(16))
     print(f"first call, with Spark's start: {first:.2f} s; later calls: {median(later):.3f} s")

@@ -22,7 +22,7 @@ from sparkml.shipping.bundle import CodeBundle
 from sparkml.storage import locate
 from sparkml.storage.ledger import Ledger
 from sparkml.tuning.folder import verify
-from tests.helpers import PROJECT, encoded, records
+from tests.helpers import PROJECT, encoded, put, records
 
 GOLDEN = PROJECT / "tests/golden"
 
@@ -41,6 +41,22 @@ def test_a_dataset_from_either_stack_opens_whole(name):
     }
     images, labels = data.numpy("test")
     assert np.array_equal(images[np.argsort(labels)], [pixels(10), pixels(11)])
+
+
+def test_a_dataset_with_two_versions_opens_whole_and_is_updated(spark):
+    """Its second version lacks 0.png, and has 12.png in a new class."""
+    newest = sparkml.open_dataset(shutil.copytree(GOLDEN / "dataset-2", "data"))
+    first = records(sparkml.open_dataset("data", version=1))
+    assert (newest.version, newest.classes, faults(newest._folder, newest._manifest)) == (2, ["cat", "猫", "ant"], [])
+    assert {name: row["image"] for name, row in first.items()} == {
+        f"{at}.png": [pixels(at).tobytes()] for at in range(12)
+    }
+    assert records(newest).keys() == {f"{at}.png" for at in range(1, 13)}
+    for at in range(13):
+        put(f"in/{at}.png", encoded(pixels(at), "BMP"))
+    rows = "".join(f"{at}.png,{newest.classes[at % 2 + at // 12 * 2]},s{at // 2}\n" for at in range(13))
+    third = sparkml.prepare(put("in/labels.csv", "file,label,site\n" + rows), "data", update=True)
+    assert third._manifest.changes.counts == {"added": 1} and first.items() < records(third).items()
 
 
 def test_a_search_opens_whole_and_goes_on(spark):

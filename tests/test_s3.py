@@ -2,6 +2,7 @@
 
 import os
 import time
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +12,7 @@ import sparkml
 from sparkml import SparkMLError, resources
 from sparkml.storage import locate
 from tests import servers
-from tests.helpers import mlflow_runs, search
+from tests.helpers import command_here, mlflow_runs, search, write_classes
 
 pytestmark = pytest.mark.slow
 
@@ -34,6 +35,21 @@ def downloads(bucket):
 
 def test_a_dataset_is_the_same_as_a_local_one(remote, shapes):
     assert (remote.path, remote._manifest.shards) == ("s3://bucket/data", shapes._manifest.shards)
+
+
+def test_tasks_write_shards_in_place_and_an_update_and_a_pruning_work_there(bucket, spark):
+    locate(write_classes("in", per_class=4)).copy_to(locate(bucket.uri("growing")))
+    bucket.requests.clear()
+    first = sparkml.prepare(bucket.uri("growing"), bucket.uri("versions"), size=8, channels=3)
+    asked = Counter((method, path.rpartition(".")[2]) for method, path in bucket.requests)
+    assert (asked["GET", "png"], asked["DELETE", "tfrecords"]) == (12, 0)  # a move would copy a shard, and delete it
+    (locate(bucket.uri("growing")) / "red/0.png").move_to(locate(bucket.uri("growing")) / "blue/moved.png")
+    second = sparkml.prepare(bucket.uri("growing"), bucket.uri("versions"), update=True)
+    assert (second._manifest.changes.counts, second.counts) == ({"relabelled": 1}, first.counts)
+    command_here("prune", bucket.uri("versions"))
+    command_here("verify", bucket.uri("versions"))
+    shards = {name for name in locate(bucket.uri("versions")).names() if name.endswith(".tfrecords")}
+    assert shards == {shard.name for shard in second._manifest.shards}
 
 
 def test_a_search_outlasts_faults_stages_each_shard_once_and_keeps_no_secret(bucket, remote, tmp_path, said):

@@ -97,6 +97,7 @@ class FeatureCache:
         """Lists every file that it may come to hold in a ledger. That has to be done before any is written."""
         ledger = Ledger.read(self.folder.parent, self.folder.name)
         names = {f"{self.folder.name}/{chunk.name}" for chunk in self.chunks(tuple(VIEWS))}
+        names.update(file.name for file in ledger.files)  # searches on other versions of the dataset use those
         ledger.commit([File(name) for name in sorted(names)])
 
     def require_writable(self) -> None:

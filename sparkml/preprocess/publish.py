@@ -77,12 +77,13 @@ def publish(outcome: Outcome, workspace: Workspace, lease: Lease) -> Manifest:
 
     # Only moves are left, which on a disk need no space. Until the manifest is in place, only names that follow from
     # content are written, so nothing that the old manifest lists is replaced by something else.
+    lease.check()
+    if old and Manifest.read(output) != old:
+        raise SparkMLError(f"Another call has changed {output} meanwhile, so nothing was published. Run it again.")
     ownership.ledger_of(output).announce([*ownership.files_of(manifest), *kept])
     for name, path in waiting.items():
         path.move_to(output / name)
     lease.check()
-    if old and Manifest.read(output) != old:
-        raise SparkMLError(f"Another call has changed {output} meanwhile, so nothing was published. Run it again.")
     (staged / NAME).move_to(output / NAME)
     try:
         settle(manifest, workspace)
