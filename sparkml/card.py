@@ -9,6 +9,7 @@ import msgspec
 from msgspec import Struct, field
 
 from sparkml.errors import SparkMLError, check_format_version
+from sparkml.rendering import Rendering
 from sparkml.storage import Local, Location
 
 FORMAT_VERSION = 2
@@ -44,6 +45,7 @@ class Card(Struct, frozen=True, kw_only=True):
         kind: The framework that saved the model.
         libraries: The versions that it was saved with.
         transform: A digest of the dataset's transform, if it has one.
+        rendering: How the values in image files become its pixels.
         takes_images: Whether the model takes uint8 images of this `shape`, and nothing else.
         dataset: The first release did not write this.
         backbone: If it has one, the framework's files hold only the head, which takes that backbone's features.
@@ -60,6 +62,7 @@ class Card(Struct, frozen=True, kw_only=True):
     resize: str = ""
     encoding: str = ""
     transform: str | None = None
+    rendering: Rendering | None = None
     takes_images: bool = False
     dataset: TrainingData | None = None
     backbone: BackbonePin | None = None
@@ -75,7 +78,8 @@ class Card(Struct, frozen=True, kw_only=True):
         """Puts the card into a model's local folder."""
         stored = msgspec.to_builtins(self)
         # A sparkml that knows only version 1 would misread these: it would take a head for the whole model, say.
-        if self.backbone or self.prediction_key is not None or self.is_rebuilt:
+        has_own_pixels = self.rendering is not None and (self.rendering.pixel_range or self.rendering.bands)
+        if self.backbone or self.prediction_key is not None or self.is_rebuilt or has_own_pixels:
             stored["format_version"] = 2
         Local(str(folder / CARD)).write_json(stored, indent=1)
 

@@ -10,6 +10,7 @@ from sparkml.redaction import without_secrets
 
 log = logging.getLogger("sparkml")
 _least = ContextVar("least", default=logging.NOTSET)
+_gathering: ContextVar[list[tuple[int, str]] | None] = ContextVar("gathering", default=None)
 
 
 @contextmanager
@@ -22,12 +23,28 @@ def quietly(*, warnings_too: bool = False) -> Iterator[None]:
         _least.reset(token)
 
 
+@contextmanager
+def gathered(messages: list[tuple[int, str]]) -> Iterator[None]:
+    """What this thread logs is added to `messages`, with its level, and is not shown."""
+    token = _gathering.set(messages)
+    try:
+        yield
+    finally:
+        _gathering.reset(token)
+
+
 def is_talking() -> bool:
     """Whether news of progress is being shown to the user."""
     return log.isEnabledFor(logging.INFO) and _least.get() <= logging.INFO
 
 
-log.addFilter(lambda record: record.levelno >= _least.get())
+def _is_shown(record: logging.LogRecord) -> bool:
+    if (messages := _gathering.get()) is not None:
+        messages.append((record.levelno, record.getMessage()))
+    return messages is None and record.levelno >= _least.get()
+
+
+log.addFilter(_is_shown)
 
 
 class _Handler(logging.Handler):

@@ -19,7 +19,7 @@ from sparkml.dataset.manifest import TRANSFORM
 from sparkml.errors import SparkMLError
 from sparkml.labels import label_kind
 from sparkml.labels.outputs import main_output
-from sparkml.preprocess import images
+from sparkml.preprocess import images, viewing
 from sparkml.preprocess.images import BadImage, Geometry, Picture
 from sparkml.shipping.bundle import CodeBundle
 from sparkml.storage import Local
@@ -79,7 +79,7 @@ class Predictor:
         if not isinstance(data, bytes | bytearray):
             return BadImage("it has no image")
         try:
-            fitted = images.prepared(bytes(data), self._geometry, self._transform)[2]
+            fitted = viewing.prepared(bytes(data), self._geometry, self._transform, self._card.rendering)
         except BadImage as bad:
             return bad
         if self._card.encoding == "jpeg":

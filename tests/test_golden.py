@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from msgspec.structs import replace
 
 import sparkml
 from sparkml import SparkMLError
@@ -17,6 +18,7 @@ from sparkml.compat.estimator import is_native
 from sparkml.dataset.verify import faults
 from sparkml.profiling.measurements import Measurements
 from sparkml.profiling.result import measurements_of
+from sparkml.rendering import Rendering
 from sparkml.serving import Predictor
 from sparkml.shipping.bundle import CodeBundle
 from sparkml.storage import locate
@@ -57,6 +59,15 @@ def test_a_dataset_with_two_versions_opens_whole_and_is_updated(spark):
     rows = "".join(f"{at}.png,{newest.classes[at % 2 + at // 12 * 2]},s{at // 2}\n" for at in range(13))
     third = sparkml.prepare(put("in/labels.csv", "file,label,site\n" + rows), "data", update=True)
     assert third._manifest.changes.counts == {"added": 1} and first.items() < records(third).items()
+
+
+@pytest.mark.skipif(is_native(), reason="the classic stack does not load a model of Keras 3")
+def test_a_model_gets_the_pixels_that_it_was_trained_on():
+    deep, folder = encoded(np.full((4, 4), 2048, np.uint16)), Path(shutil.copytree(GOLDEN / "model-1-keras", "model"))
+    assert Predictor(folder).from_file(deep).max() == 8
+    replace(Card.read(locate(folder)), rendering=Rendering((0, 4095))).write(folder)
+    assert Predictor(folder).from_file(deep).max() == 128
+    assert json.loads((folder / "sparkml-model.json").read_text())["format_version"] == 2
 
 
 def test_a_search_opens_whole_and_goes_on(spark):

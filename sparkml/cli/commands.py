@@ -26,6 +26,18 @@ AsJson = Annotated[bool, Option("--json", help="Print the result as JSON, alone 
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace what is in the output.")]
 
 
+# The flags that say how a source is read, which `prepare` and `inspect` share.
+Images = Annotated[str | None, Option(help="The folder that a label table's paths refer to.")]
+ImageColumn = Annotated[str | None, Option(help="The column with the images or their paths.")]
+LabelColumn = Annotated[list[str] | None, Option(help="The column with the labels. Repeat it for 0/1 columns.")]
+LabelKind = Annotated[str | None, Option(help="class, multilabel, number, sequence or none.")]
+LabelFrom = Annotated[str | None, Option(help="top_folder, last_folder, file_name, or a regular expression.")]
+TagValues = Annotated[str | None, Option(help="What other values mean in 0/1 columns, as -1=1,blank=skip.")]
+TextEncoding = Annotated[str | None, Option(help="Of tables and file names that are not UTF-8, such as gbk.")]
+PixelRange = Annotated[str | None, Option(help="Black and white in images of more than 8 bits, as 0,4095.")]
+Bands = Annotated[str | None, Option(help="One band, or three as 3,2,1. They count from 0.")]
+
+
 def _print_version(wanted: bool) -> None:
     if wanted:
         print(f"sparkml {sparkml.__version__}")
@@ -48,6 +60,16 @@ def _show(result: Any, as_json: bool) -> None:
 def _with_flags(overrides: list[str] | None, section: str, **flags: bool) -> list[str]:
     """The overrides, and one more for each flag that is set."""
     return [*(overrides or []), *(f"{section}.{key}=true" for key, is_set in flags.items() if is_set)]
+
+
+def _given(context: typer.Context, *others: str) -> dict[str, Any]:
+    """The flags that were given, as options of `prepare`. `others` are the command's arguments that are none."""
+    flags = {key: value for key, value in context.params.items() if key not in (*others, "as_json")}
+    given = {key: value for key, value in flags.items() if value not in (None, (), []) and value is not False}
+    for key in {"splits", "tag_values"} & given.keys():
+        pairs = [part.replace(":", "=").partition("=") for part in given[key].split(",")]
+        given[key] = {name.strip(): value.strip() for name, _, value in pairs}
+    return given
 
 
 def _run_config(path: str, overrides: list[str] | None, only: str | None, as_json: bool) -> None:
@@ -76,12 +98,15 @@ def prepare(
     resize: Annotated[str | None, Option(help="crop (default), pad or stretch.")] = None,
     encoding: Annotated[str | None, Option(help="auto (default), jpeg, png or raw.")] = None,
     splits: Annotated[str | None, Option(help="Default: train=0.8,validation=0.1,test=0.1.")] = None,
-    images: Annotated[str | None, Option(help="The folder that a label table's paths refer to.")] = None,
-    image_column: Annotated[str | None, Option(help="The column with the images or their paths.")] = None,
-    label_column: Annotated[
-        list[str] | None, Option(help="The column with the labels. Repeat it for 0/1 columns.")
-    ] = None,
-    label_kind: Annotated[str | None, Option(help="class, multilabel, number, sequence or none.")] = None,
+    pixel_range: PixelRange = None,
+    bands: Bands = None,
+    images: Images = None,
+    image_column: ImageColumn = None,
+    label_column: LabelColumn = None,
+    label_kind: LabelKind = None,
+    label_from: LabelFrom = None,
+    tag_values: TagValues = None,
+    text_encoding: TextEncoding = None,
     classes: Annotated[
         list[str] | None, Option(help="The classes in order, as dog,cat. Or repeat it for each class.")
     ] = None,
@@ -98,16 +123,13 @@ def prepare(
     as_json: AsJson = False,
 ) -> None:
     """Turn images into a dataset of shuffled TFRecord shards."""
-    flags = {key: value for key, value in context.params.items() if key not in ("source", "output", "as_json")}
-    given = {key: value for key, value in flags.items() if value not in (None, (), []) and value is not False}
+    given = _given(context, "source", "output")
     if classes and len(classes) == 1:
         given["classes"] = [name.strip() for name in classes[0].split(",")]
-    if splits is not None:
-        pairs = [part.replace(":", "=").partition("=") for part in splits.split(",")]
-        given["splits"] = {name.strip(): share.strip() for name, _, share in pairs}
     if source.lower().endswith((".yaml", ".yml")):
         import json
 
+        given = {"update": False} | given if overwrite else given  # the flag counts for more than the config
         overrides = [f"prepare.{key}={json.dumps(value)}" for key, value in given.items()]
         _run_config(source, [*(output or []), *overrides], "prepare", as_json)
     elif output and len(output) == 1:
@@ -184,14 +206,28 @@ def run(config: ConfigPath, overrides: Overrides = None, as_json: AsJson = False
 
 @app.command(epilog="Example: sparkml inspect runs/flowers --trial 7")
 def inspect(
-    path: Annotated[str, Argument(help="The folder of a dataset or a search.")],
+    context: typer.Context,
+    path: Annotated[str, Argument(help="The folder of a dataset or a search, or a source of images.")],
     trial: Annotated[int | None, Option(help="Show this trial, with its log.")] = None,
+    pixel_range: PixelRange = None,
+    bands: Bands = None,
+    images: Images = None,
+    image_column: ImageColumn = None,
+    label_column: LabelColumn = None,
+    label_kind: LabelKind = None,
+    label_from: LabelFrom = None,
+    tag_values: TagValues = None,
+    text_encoding: TextEncoding = None,
     as_json: AsJson = False,
 ) -> None:
-    """Describe a dataset, or a live or finished search."""
-    from sparkml.cli.render import open_either, show
+    """Describe a dataset or a search, or what prepare would make of a source."""
+    from sparkml.cli.render import is_output, open_either, show
+    from sparkml.cli.sources import show_source
 
-    show(open_either(path) if trial is None else sparkml.open_search(path).trial(trial), as_json, with_log=True)
+    if trial is None and not is_output(path):
+        show_source(path, _given(context, "path", "trial"), as_json)
+    else:
+        show(open_either(path) if trial is None else sparkml.open_search(path).trial(trial), as_json, with_log=True)
 
 
 @app.command(epilog="Example: sparkml verify data/flowers")

@@ -37,7 +37,13 @@ def plain(data: Dataset) -> dict[str, Any]:
         "changes": manifest.changes and asdict(manifest.changes),
         "earlier_versions": versions.earlier(stored.folder, manifest),
     }
-    return {**fields, "encoding": manifest.encoding, **sizes, **history}
+    return {
+        **fields,
+        "encoding": manifest.encoding,
+        "pixel_range": manifest.rendering and manifest.rendering.pixel_range,
+        **sizes,
+        **history,
+    }
 
 
 def lines_about(data: Dataset) -> list[str]:
@@ -52,6 +58,8 @@ def lines_about(data: Dataset) -> list[str]:
         f"  splits      {', '.join(f'{name} {count:,}' for name, count in data.counts.items())}",
         f"  labels      {labels or 'none'}",
     ]
+    if manifest.rendering and manifest.rendering.pixel_range:
+        lines.append(f"  pixels      range {manifest.rendering.range_text}")
     if manifest.changes:
         lines.append(f"  version     {data.version}: {manifest.changes}")
     if earlier := versions.earlier(stored.folder, manifest):
@@ -84,12 +92,12 @@ def run_prune(path: str, keep: int, *, dry_run: bool, yes: bool, as_json: bool) 
     def agree(plan: Pruning) -> bool:
         nonlocal is_done
         if not plan.files:
-            say(f"{near(plan.path)} has nothing to prune. Its versions are: {some(plan.kept[::-1], 12)}.")
+            say(f"{near(plan.path)} has nothing to prune. Its versions are: {some(plan.kept, 12)}.")
             return False
         going = f"removes {'version' if len(plan.removed) == 1 else 'versions'} {some(plan.removed, 12)}, and "
         say(
             f"Pruning {near(plan.path)} {going if plan.removed else ''}frees {_size(plan.bytes)} in "
-            f"{plural(plan.files, 'file')}. It keeps: {some(plan.kept[::-1], 12)}."
+            f"{plural(plan.files, 'file')}. It keeps: {some(plan.kept, 12)}."
         )
         if plan.removed:
             say("A search that began on a removed version can no longer go on.")

@@ -52,6 +52,13 @@ class Written(NamedTuple):
         return cls(str(locate(output)), *frame.selectExpr("count(*)", "count(error)").first())
 
 
+def is_output(path: str) -> bool:
+    """Whether a path is the folder of a search or of a dataset."""
+    folder = locate(path)
+    entry = folder.stat()
+    return entry is not None and entry.is_folder and (journal.has_journal(folder) or (folder / manifest.NAME).exists())
+
+
 def open_either(path: str) -> Dataset | SearchResult:
     """Opens a folder as a search or as a dataset, whichever it is."""
     folder = locate(path)

@@ -7,10 +7,8 @@ import os
 import re
 import tempfile
 from pathlib import Path
-from typing import NamedTuple
 
 import jinja2
-import pyarrow as pa
 
 from sparkml.backbones import fetching
 from sparkml.backbones.choice import RECOMMENDED, BackboneChoice
@@ -19,16 +17,9 @@ from sparkml.config.schema import schema_text
 from sparkml.errors import SparkMLError, UsageError, some
 from sparkml.labels import CLASS, MULTILABEL, NUMBER, LabelKind
 from sparkml.logs import log, plural
-from sparkml.preprocess import marks
-from sparkml.preprocess.classes import in_label_order
-from sparkml.preprocess.geometry import choose_geometry
 from sparkml.preprocess.images import Geometry
-from sparkml.preprocess.items import Reader
 from sparkml.preprocess.options import DatasetOptions
-from sparkml.preprocess.regrouping import COUNT, tally
-from sparkml.preprocess.rows import has
-from sparkml.preprocess.sources import open_source
-from sparkml.preprocess.workspace import InProcess
+from sparkml.preprocess.survey import Survey, survey
 from sparkml.storage import locate
 
 _CONFIG, _MODEL, _SCHEMA = "sparkml.yaml", "model.py", "sparkml.schema.json"
@@ -37,34 +28,16 @@ _LARGEST_FROM_SCRATCH = 96  # pixels a side. A first search should end in minute
 _LARGEST_THUMBNAIL = 32  # images of up to this size, such as digits, are not taken for photos
 
 
-class _Survey(NamedTuple):
-    """What `prepare` would make of a source. `class_sizes` has the number of images of each class."""
-
-    images: int
-    kind: LabelKind
-    geometry: Geometry
-    class_sizes: dict[str, int]
-
-
-def _survey(source: str) -> _Survey:
-    with tempfile.TemporaryDirectory(prefix="sparkml-init-") as scratch:
-        workspace, options = InProcess(locate(scratch)), DatasetOptions.check({})
-        listing = open_source(source, options, workspace).read()
-        items, kind = listing.items.unless(has("problem")).stored(), listing.label_kind
-        if not items.count():
-            raise SparkMLError(f"There are no images in {source}. Give a folder of class folders, such as cat/1.jpg.")
-        if kind is None or kind not in _KINDS:
-            found = f"{kind.name} labels" if kind else "no labels"
-            raise SparkMLError(
-                f"{source} has {found}, and init has no such model. Put each class in a folder, or write your own."
-            )
-        reader = Reader(listing.root, workspace.temporary)
-        geometry = choose_geometry(marks.shuffled(items, options.seed), options, reader, None)
-        sizes = dict.fromkeys(listing.classes or (), 0)
-        if kind.has_classes:
-            labels = items.map(lambda table: pa.table({"label": kind.flattened(table["label"].combine_chunks())}))
-            sizes |= {row["label"]: row[COUNT] for row in tally(labels, "label").collect().to_pylist()}
-        return _Survey(items.count(), kind, geometry, sizes)
+def _survey(source: str) -> tuple[Survey, LabelKind, Geometry]:
+    found = survey(source, DatasetOptions.check({}))
+    if found.geometry is None:
+        raise SparkMLError(f"There are no images in {source}. Give a folder of class folders, such as cat/1.jpg.")
+    if found.kind is None or found.kind not in _KINDS:
+        labels = f"{found.kind.name} labels" if found.kind else "no labels"
+        raise SparkMLError(
+            f"{source} has {labels}, and init has no such model. Put each class in a folder, or write your own."
+        )
+    return found, found.kind, found.geometry
 
 
 def _require_free(*names: str) -> None:
@@ -112,8 +85,8 @@ def write_starter(source: str, *, estimator: bool = False, scratch: bool = False
     if scratch and backbone:
         raise UsageError("--scratch trains without a backbone. Give either that or --backbone.")
     _require_free(_CONFIG)
-    count, kind, geometry, sizes = _survey(source)
-    classes = in_label_order(sizes)
+    found, kind, geometry = _survey(source)
+    count, sizes, classes = found.images, found.class_sizes, list(found.class_sizes)
     longest, is_photo = max(geometry.height, geometry.width), min(geometry.height, geometry.width) > _LARGEST_THUMBNAIL
     if backbone or (is_photo and not scratch):
         backbone = _backbone_for_photos(backbone)

@@ -22,7 +22,10 @@ def require_whole(folder: Location, shard: Shard) -> None:
     entry = (folder / shard.name).stat()
     if entry is None or entry.size != shard.bytes:
         found = f"has {entry.size:,} bytes, not {shard.bytes:,}" if entry else "is missing"
-        raise SparkMLError(f"{folder / shard.name} {found}. Copy the dataset again, or prepare it with overwrite=True.")
+        raise SparkMLError(
+            f"{folder / shard.name} {found}. If its version has been pruned, open the dataset again. Otherwise copy "
+            "the dataset again, or prepare it with overwrite=True, which after any update chooses the splits anew."
+        )
 
 
 def features(folder: Location, shard: Shard) -> Iterator[Any]:

@@ -4,7 +4,10 @@ import json
 from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+import msgspec
+
 from sparkml.errors import SparkMLError, UsageError, check_format_version, some
+from sparkml.rendering import Rendering
 from sparkml.storage import Location
 
 if TYPE_CHECKING:
@@ -123,6 +126,7 @@ class Manifest:
         changes: What that update changed.
         catalog: For each shard's name, the file that describes its images. Format version 1 has none.
         departed: The file that lists the images which earlier versions had, if any were removed.
+        rendering: How the values in its images' files became pixels.
     """
 
     encoding: str
@@ -142,6 +146,7 @@ class Manifest:
     changes: Changes | None = None
     catalog: dict[str, str] | None = None
     departed: str | None = None
+    rendering: Rendering | None = None
 
     @property
     def images(self) -> int:
@@ -195,6 +200,7 @@ class Manifest:
             stored["shape"] = tuple(stored["shape"])
             stored["shards"] = [Shard(**shard) for shard in stored["shards"]]
             stored["changes"] = Changes(**stored["changes"]) if stored.get("changes") else None
+            stored["rendering"] = msgspec.convert(stored.get("rendering"), Rendering | None)
             files = (name.removeprefix(CATALOG) for name in stored["files"])
             for name in (*files, *(shard.name for shard in stored["shards"])):
                 if "/" in name or name in ("", ".", ".."):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 
 from sparkml.dataset import manifest as manifests
+from sparkml.dataset import versions
 from sparkml.dataset.manifest import Manifest
 from sparkml.errors import SparkMLError
 from sparkml.storage import Location
@@ -27,6 +28,11 @@ def files_of(manifest: Manifest) -> list[File]:
     return [*files, File(manifests.NAME)]
 
 
+def files_of_earlier(manifest: Manifest) -> list[File]:
+    """`files_of`, for a version that is not the newest, and so has a manifest of its own."""
+    return [File(versions.kept_name(manifests.NAME, manifest.version)), *files_of(manifest)]
+
+
 def ledger_of(folder: Location) -> Ledger:
     """The ledger of a dataset's folder, with all that its manifest lists.
 
@@ -36,7 +42,10 @@ def ledger_of(folder: Location) -> Ledger:
     ledger, path = Ledger.read(folder, LEDGER), folder / manifests.NAME
     if path.exists():
         try:
-            ledger.adopt(files_of(Manifest.read(folder)))
+            newest = Manifest.read(folder)
+            ledger.adopt(files_of(newest))
+            for version in () if ledger.is_stored else versions.earlier(folder, newest):  # a copy may have left it out
+                ledger.adopt(files_of_earlier(versions.read_earlier(folder, version)))
         except SparkMLError:
             is_ours_but_damaged = File(manifests.NAME) in ledger.files and not _is_json(path)
             if not is_ours_but_damaged:

@@ -105,6 +105,7 @@ def _of_model(model: Model, data: Any, options: EvaluateOptions, near: Location 
         )
     label_column = options.label_column and [options.label_column]
     reading = {"images": options.images, "image_column": options.image_column, "label_column": label_column}
+    reading |= {"label_from": options.label_from, "text_encoding": options.text_encoding}
     with ExitStack() as stack:
         baseline = None
         if options.baseline is not None and not is_frame(options.baseline):

@@ -59,6 +59,9 @@ class InferenceOptions(Options):
     image_column: str | None = None
     """The column that holds the images or their paths, as in `prepare`."""
 
+    text_encoding: str | None = None
+    """The encoding of a table or of file names that are not UTF-8, as in `prepare`."""
+
     batch_size: Annotated[int, Field(ge=1)] | None = None
     """How many images the model is given at once. By default it is from 16 to 256, going by their size."""
 
@@ -209,6 +212,7 @@ class Inference:
         self.session = Session(session_of(source, options.spark))
         search = model.trial.folder if model.trial else None
         self.scratch = checks.scratch_folder(self.session, near, search, inside(data).folder if data else None)
+        reading = reading.rendered_as(model.card.rendering)
         self._workspace = Workspace(self.scratch, self.session.spark)
         try:
             self.inputs: Shards | Files = shards or Files.of(source, options.split, reading, self._workspace)

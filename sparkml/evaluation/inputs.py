@@ -18,7 +18,7 @@ from sparkml.dataset.manifest import Manifest, Shard
 from sparkml.errors import SparkMLError, did_you_mean
 from sparkml.handles import inside
 from sparkml.logs import log
-from sparkml.preprocess import images
+from sparkml.preprocess import viewing
 from sparkml.preprocess.images import BadImage, Geometry
 from sparkml.preprocess.items import EXTRA, Reader
 from sparkml.preprocess.options import DatasetOptions, split_name
@@ -26,6 +26,7 @@ from sparkml.preprocess.parts import Part
 from sparkml.preprocess.regrouping import distinct, sorted_by
 from sparkml.preprocess.sources import open_source
 from sparkml.preprocess.workspace import Workspace
+from sparkml.rendering import Rendering
 from sparkml.serving import Pixels, Predictor
 from sparkml.storage import Location, locate
 from sparkml.tfrecord.example import Example
@@ -58,11 +59,15 @@ class Shards:
     def of(cls, data: Dataset, split: str | None, card: Card) -> Shards:
         """A split of a dataset, or with None all of it. It warns if that was not prepared as the model's was."""
         stored = inside(data).manifest
-        pairs = {
+        pairs: dict[str, tuple[object, object]] = {
             "shape": (stored.shape, card.shape),
             "resize": (stored.resize, card.resize),
             "transform": (stored.transform_digest, card.transform),
         }
+        if stored.rendering and card.rendering:
+            pairs["bands"] = (stored.rendering.bands, card.rendering.bands)
+            if stored.rendering.pixel_range and card.rendering.pixel_range:
+                pairs["pixel range"] = (stored.rendering.pixel_range, card.rendering.pixel_range)
         if differing := [name for name, (ours, models) in pairs.items() if ours != models]:
             log.warning(
                 f"{data.path} differs from the model's training data in its {' and '.join(differing)}, so scores may "
@@ -113,6 +118,7 @@ class Files:
 
     chunks: list[Part]
     reader: Reader
+    rendering: Rendering | None
 
     @classmethod
     def of(cls, source: Any, split: str | None, options: DatasetOptions, workspace: Workspace) -> Files:
@@ -136,7 +142,7 @@ class Files:
         items = sorted_by(items, "id").stored()
         if not items.count():
             raise SparkMLError("The source has no images. Give a dataset, or anything that prepare takes.")
-        return cls(items.chunks(fewest=100, most=2000), Reader(listing.root, workspace.temporary))
+        return cls(items.chunks(fewest=100, most=2000), Reader(listing.root, workspace.temporary), options.rendering)
 
     @property
     def sizes(self) -> list[int]:
@@ -167,4 +173,4 @@ class Files:
         [data] = self.reader.read(self.chunks[index].read().slice(row, 1))
         if isinstance(data, BadImage):
             raise data
-        return images.prepared(data, Geometry(112, 112, 3, "pad"), None)[2]
+        return viewing.prepared(data, Geometry(112, 112, 3, "pad"), None, self.rendering)

@@ -71,6 +71,9 @@ class EvaluateOptions(InferenceOptions):
     label_column: str | None = None
     """The column with the labels. In predictions, it is `label` by default."""
 
+    label_from: str | None = None
+    """Where in an image's path its label is, as in `prepare`."""
+
     prediction_column: str | None = None
     """The column of predictions that has the answers. By default it is `prediction`."""
 

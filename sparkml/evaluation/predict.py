@@ -66,7 +66,12 @@ def predict(options: PredictOptions) -> DataFrame:
             ownership.predictions_ledger(target)
         scratch.delete_unused()
         reading = DatasetOptions.check(
-            {"images": options.images, "image_column": options.image_column, "label_kind": "none"}
+            {
+                "images": options.images,
+                "image_column": options.image_column,
+                "text_encoding": options.text_encoding,
+                "label_kind": "none",
+            }
         )
         with found_model(options.model, options.tracking_uri) as found:
             inference = Inference(found, options.source, reading, options, target.parent if target else None)

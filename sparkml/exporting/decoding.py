@@ -11,6 +11,7 @@ from sparkml.card import Card
 from sparkml.dataset.pixels import JPEG_QUALITY
 from sparkml.exporting import exif
 from sparkml.preprocess.images import HURRY_FROM
+from sparkml.rendering import Range
 
 _GREY = (0.299, 0.587, 0.114)
 _SHRINKS = (2, 4, 8)
@@ -23,7 +24,7 @@ def pixels_of(file: Any, card: Card) -> Any:
     height, width, channels = card.shape
     orientation = exif.orientation_of(file)
     target = tf.where(orientation >= 5, [width, height], [height, width])  # while the picture is on its side
-    picture, size = tf.cond(tf.io.is_jpeg(file), partial(_jpeg, file, target, card.resize), partial(_other, file))
+    picture, size = tf.cond(tf.io.is_jpeg(file), partial(_jpeg, file, target, card.resize), partial(_other, file, card))
     picture = exif.upright(_resized(picture, size, target, card.resize), orientation)
     picture = tf.image.resize_with_crop_or_pad(picture, height, width)
     if channels == 1:
@@ -53,11 +54,20 @@ def _jpeg(file: Any, target: Any, resize: str) -> tuple[Any, Any]:
     return tf.switch_case(tf.reduce_sum(tf.cast(passed, tf.int32)), ways)
 
 
-def _other(file: Any) -> tuple[Any, Any]:
+def _other(file: Any, card: Card) -> tuple[Any, Any]:
     """The same for any other format that TensorFlow reads. Anything transparent is laid onto white."""
     with tf.control_dependencies([_require_well_read(file)]):
         other = partial(tf.io.decode_image, file, expand_animations=False)
-        picture = _as_float(tf.cond(_starts_with(file, b"\x89PNG"), partial(_png, file), other))
+        is_png = _starts_with(file, b"\x89PNG")
+
+        def in_8_bits() -> Any:
+            return _as_float(tf.cond(is_png, partial(_png, file), other))
+
+        if card.rendering and (pixel_range := card.rendering.pixel_range):
+            is_deep = is_png & (_byte(file, _PNG_DEPTH_AT) == 16)
+            picture = tf.cond(is_deep, partial(_deep_png, file, pixel_range), in_8_bits)
+        else:
+            picture = in_8_bits()
     channels = tf.shape(picture)[2]
     colour = tf.gather(picture, tf.minimum([0, 1, 2], channels - 1), axis=2)
     opacity = tf.where(channels == 4, picture[:, :, -1:] / 255, 1.0)
@@ -87,6 +97,13 @@ def _png(file: Any) -> Any:
     has_key = tf.strings.length(exif.after(file, b"tRNS")) > tf.strings.length(exif.after(file, b"IDAT"))
     may_be_transparent = has_key | (_byte(file, _PNG_DEPTH_AT) >= 8)
     return tf.cond(may_be_transparent, partial(tf.io.decode_png, file, 4), partial(tf.io.decode_png, file, 3))
+
+
+def _deep_png(file: Any, pixel_range: Range) -> Any:
+    low, high = pixel_range
+    values = _as_float(tf.io.decode_png(file, 4, tf.uint16))
+    colour = tf.round(tf.clip_by_value((values[:, :, :3] - low) * (255 / (high - low)), 0, 255))
+    return tf.concat([colour, values[:, :, 3:] / 257], axis=2)
 
 
 def _resized(picture: Any, size: Any, target: Any, resize: str) -> Any:

@@ -83,6 +83,11 @@ def _require_exportable(model: Model, options: ExportOptions) -> None:
             f"{model.name} was trained on images that went through a transform. That is Python code, which no export "
             "can carry. Do that step inside the model or before prepare, or serve the model through MLflow."
         )
+    if options.format == "savedmodel" and model.card.rendering and model.card.rendering.bands:
+        raise SparkMLError(
+            f"{model.name} was trained on chosen bands, which a SavedModel cannot pick from a file. Serve it through "
+            'MLflow, or export it with format="litert" or "onnx", which take pixels.'
+        )
     if options.format == "onnx" and not (find_spec("tf2onnx") and find_spec("onnxruntime")):
         raise SparkMLError("ONNX needs an extra: pip install tf2onnx onnxruntime")
 

@@ -54,8 +54,8 @@ def distinct(text: Column) -> list[str]:
 def as_flags(column: Column) -> np.ndarray | None:
     """A column of 0 and 1, where an empty cell is 0. None if it is anything else."""
     text = pc.utf8_lower(as_text(column))
-    if set(distinct(text)) == {"-1", "1"}:
-        return pc.equal(text, "1").fill_null(False).to_numpy()
+    if {"-1"} <= {value.removesuffix(".0") for value in distinct(text)} <= {"-1", "1"}:
+        return pc.starts_with(text, "1").fill_null(False).to_numpy()
     if not set(distinct(text)) <= _FLAGS.keys():
         return None
     return convert_each(text, _FLAGS.get, pa.bool_()).fill_null(False).to_numpy()

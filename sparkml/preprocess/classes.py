@@ -125,6 +125,8 @@ def doubts(manifest: Manifest) -> Iterator[str]:
         yield f"Nearly every image has a class of its own, such as {classes[0]!r}. Check label_column and label_kind."
     if odd := [name for name in classes if name.lower() in _LIKE_NO_VALUE]:
         yield f"These are kept as classes: {some(odd)}. If they mean that there is no label, leave those cells empty."
+    if raw := [name for name in classes if re.search(r"\\x[89a-f][0-9a-f]", name)]:
+        yield f'These names are not UTF-8: {some(raw)}. Name their encoding, as in text_encoding="shift_jis" or "gbk".'
     spellings = Counter(name.casefold() for name in classes)
     if twins := [name for name in classes if len(name) > 2 and spellings[name.casefold()] > 1]:
         yield f"These classes differ only in letter case, and are kept apart: {some(twins)}."

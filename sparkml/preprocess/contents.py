@@ -4,13 +4,17 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from PIL import Image
 
+from sparkml.dataset import pixels
 from sparkml.labels import Classifying, LabelKind
-from sparkml.preprocess.drafts import CHANNELS, LOST_COLOUR
+from sparkml.preprocess.deep.samples import Trait
+from sparkml.preprocess.drafts import CHANNELS, TRAITS, Drafts, Recipe
 from sparkml.preprocess.images import Geometry
 from sparkml.preprocess.items import EXTRA
 from sparkml.preprocess.marks import ORDER
@@ -21,6 +25,14 @@ from sparkml.tfrecord.columns import describe_type
 _SHEETS, _PER_SHEET = 100, 10  # the classes that have samples, and the samples of each
 _SIZES = 10  # that are counted one by one
 _SAMPLE = ["id", ORDER, "stored_in", "at", "length", "pixels"]
+
+
+class Sample(NamedTuple):
+    """A stored image, made small. `label` is the index of a class that it has, or None without classes."""
+
+    id: str
+    label: int | None
+    thumbnail: Image.Image
 
 
 @dataclass(frozen=True)
@@ -34,8 +46,9 @@ class Contents:
         always_present: The columns that no image lacks.
         sizes: The commonest sizes of the originals, as "WxH", and then all others, each with its number of images.
         enlarged: How many originals were smaller than the stored images.
-        lost_colour: How many of the images that were decoded now had colour, and are stored as grey.
-        samples: Some decoded items of each class, which is in the column `class`. That is null without classes.
+        decoded: How many of the images were decoded in this call.
+        traits: How many of those have each trait.
+        samples: Some images of each class.
     """
 
     class_counts: dict[str, list[int]]
@@ -44,15 +57,20 @@ class Contents:
     always_present: set[str]
     sizes: list[tuple[str, int]]
     enlarged: int
-    lost_colour: int
-    samples: pa.Table
+    decoded: int
+    traits: dict[Trait, int]
+    samples: list[Sample]
 
     @classmethod
-    def of(cls, items: Rows, kind: LabelKind | None, classes: int, splits: list[str], geometry: Geometry) -> Contents:
+    def of(
+        cls, items: Rows, kind: LabelKind | None, classes: int, splits: list[str], recipe: Recipe, drafts: Drafts
+    ) -> Contents:
         """Sums up good items that are decoded and have stored labels. `splits` are all that they have, in order."""
+        geometry = recipe.geometry
         extras = [field for field in items.schema if field.name.startswith(EXTRA)]
         totals = np.sum(items.ask(partial(_totals, geometry, [field.name for field in extras])), axis=0).tolist()
-        images, enlarged, lost_colour, *rest = totals
+        images, decoded, enlarged, *rest = totals
+        traits, rest = dict(zip(Trait, rest, strict=False)), rest[len(Trait) :]
         sums, gaps = np.array(rest[: geometry.channels]), rest[len(CHANNELS) :]
         class_counts = _class_counts(items, kind, classes, splits)
         shown = np.flatnonzero(np.sum(list(class_counts.values()), axis=0))[:_SHEETS]
@@ -64,15 +82,35 @@ class Contents:
             always_present={each.name.removeprefix(EXTRA) for each, gap in zip(extras, gaps, strict=True) if not gap},
             sizes=_sizes(items, images),
             enlarged=enlarged,
-            lost_colour=lost_colour,
-            samples=samples.collect(),
+            decoded=decoded,
+            traits=traits,
+            samples=_thumbnails(samples.collect(), recipe, drafts),
         )
 
 
 def _totals(geometry: Geometry, extras: list[str], items: pa.Table) -> list[int]:
     is_small = pc.and_(pc.less(items["height"], geometry.height), pc.less(items["width"], geometry.width))
-    sums = [pc.sum(each).as_py() or 0 for each in (is_small, items[LOST_COLOUR], *(items[name] for name in CHANNELS))]
-    return [len(items), *sums, *(items[name].null_count for name in extras)]
+    traits = items[TRAITS].drop_null().to_numpy()
+    counts = [
+        len(items),
+        len(traits),
+        pc.sum(is_small).as_py() or 0,
+        *(int(np.count_nonzero(traits & each.value)) for each in Trait),
+    ]
+    return [
+        *counts,
+        *(pc.sum(items[name]).as_py() or 0 for name in CHANNELS),
+        *(items[name].null_count for name in extras),
+    ]
+
+
+def _thumbnails(items: pa.Table, recipe: Recipe, drafts: Drafts) -> list[Sample]:
+    shape, samples = (recipe.geometry.height, recipe.geometry.width, recipe.geometry.channels), []
+    for row, stored in zip(items.to_pylist(), drafts.images_of(items), strict=True):
+        image = pixels.to_pillow(pixels.decode(stored, recipe.encoding, shape))
+        image.thumbnail((96, 96))
+        samples.append(Sample(row["id"], row["class"], image))
+    return samples
 
 
 def _class_counts(items: Rows, kind: LabelKind | None, classes: int, splits: list[str]) -> dict[str, list[int]]:

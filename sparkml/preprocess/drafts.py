@@ -15,18 +15,22 @@ from typing import IO, Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import xxhash
 from google.protobuf.message import DecodeError
 
 from sparkml.dataset import pixels
 from sparkml.errors import SparkMLError
-from sparkml.preprocess import images
+from sparkml.preprocess import images, viewing
+from sparkml.preprocess.deep.ranges import Levels, choose_range
+from sparkml.preprocess.deep.samples import Trait
 from sparkml.preprocess.hashing import DIGEST
 from sparkml.preprocess.images import BadImage, Geometry
 from sparkml.preprocess.items import Reader, examine
 from sparkml.preprocess.parts import fetched, read_table, write_table
 from sparkml.preprocess.rows import Rows, has, with_columns
 from sparkml.preprocess.workspace import Workspace
+from sparkml.rendering import Range, Rendering
 from sparkml.shipping.bundle import CodeBundle
 from sparkml.storage import Local, Location
 from sparkml.tfrecord import framing
@@ -41,7 +45,9 @@ DECODED = pa.schema(
     | dict.fromkeys(CHANNELS, pa.int64())
 )
 KNOWN = pa.schema([("signature", DIGEST), ("digest", DIGEST), ("size", pa.int64()), *DECODED])
-LOST_COLOUR = "lost_colour"
+TRAITS = "traits"  # a `Trait`. It is null for an image that was not decoded in this call.
+# Of an image that has more than 8 bits, while the dataset's range is not chosen yet. It then has no DECODED.
+_LEVELS = pa.schema({"low": pa.float64(), "high": pa.float64(), "is_whole": pa.bool_()})
 
 _RECEIPT = ".receipt"  # after a draft's name. It has the columns KNOWN, and is written when the draft is whole.
 _RECEIPT_ROW_BYTES = 100
@@ -57,24 +63,25 @@ class Recipe:
     geometry: Geometry
     encoding: str
     transform: CodeBundle | None
+    rendering: Rendering | None
 
     @property
     def digest(self) -> str:
         """It names the folder of the drafts."""
         code = self.transform and (self.transform.code, self.transform.captured, self.transform.values)
-        return xxhash.xxh3_64_hexdigest(repr((self.geometry, self.encoding, code)).encode())
+        return xxhash.xxh3_64_hexdigest(repr((self.geometry, self.encoding, code, self.rendering)).encode())
 
 
 @dataclass(frozen=True)
 class Drafts:
-    """The folder of one recipe's drafts, and the dataset in whose shards the pixels of other images lie."""
+    """The folder of the drafts, and the dataset in whose shards the pixels of other images lie."""
 
     folder: Location
     output: Location
 
-    def finished(self, workspace: Workspace) -> Rows:
-        """The images that earlier calls decoded, with the columns KNOWN."""
-        sizes = {entry.name: entry.size for entry in self.folder.entries()}
+    def finished(self, recipe: Recipe, workspace: Workspace) -> Rows:
+        """The images that earlier calls decoded by this recipe, with the columns KNOWN."""
+        sizes = {f"{recipe.digest}/{entry.name}": entry.size for entry in (self.folder / recipe.digest).entries()}
         names = [name for name in sorted(sizes) if name + _RECEIPT in sizes]
         if not names:
             return Rows.of(workspace, KNOWN.empty_table())
@@ -106,7 +113,9 @@ class Drafts:
                     found[row] = _image_in(data) if is_shard else data
             if any(xxhash.xxh3_64_intdigest(found[row]) != hashes[row] for row in rows):
                 if is_shard:
-                    raise SparkMLError(f"{path} is damaged. Copy the dataset again, or prepare it with overwrite=True.")
+                    raise SparkMLError(
+                        f"{path} is damaged. Restore it from a copy. overwrite=True would choose every split anew."
+                    )
                 (self.folder / (name + _RECEIPT)).delete_file()
                 raise SparkMLError(f"The working file {path} is damaged. Run the same command again to replace it.")
 
@@ -133,13 +142,36 @@ def _image_in(record: bytes) -> bytes:
 def decoded(items: Rows, recipe: Recipe, reader: Reader, drafts: Drafts) -> Rows:
     """Decodes the good items that have no `pixels` yet.
 
-    Each gets the columns DECODED, or else a `problem`. One whose file does start like an image also gets its `digest`.
+    Each gets the columns DECODED, or else a `problem`, or else waits for `range_of` to be put into the recipe. One
+    whose file does start like an image also gets its `digest`.
     """
-    step = _Decoder(recipe, reader, drafts.folder)
-    if "pixels" not in items.names:
-        return items.in_tasks("Decoding images", step, fewest=_FEWEST_IMAGES, most=_MOST_IMAGES)
-    rest = items.unless(has("pixels")).in_tasks("Decoding images", step, fewest=_FEWEST_IMAGES, most=_MOST_IMAGES)
-    return items.where(has("pixels")).plus(rest).stored()
+
+    def decode(rows: Rows) -> Rows:
+        step = _Decoder(recipe, reader, drafts.folder)
+        return rows.in_tasks("Decoding images", step, fewest=_FEWEST_IMAGES, most=_MOST_IMAGES)
+
+    def is_done(table: pa.Table) -> pa.ChunkedArray:
+        return pc.or_(table["pixels"].is_valid(), table["problem"].is_valid())
+
+    return (
+        items.where(is_done).plus(decode(items.unless(is_done))).stored() if "pixels" in items.names else decode(items)
+    )
+
+
+def waiting(items: Rows) -> tuple[Rows, Rows]:
+    """The results of `decoded` that wait for a range, and the others."""
+    return items.where(has("is_whole")).stored(), items.unless(has("is_whole"))
+
+
+def range_of(waiting_items: Rows) -> Range:
+    """The range for the items that wait for one."""
+
+    def choose(levels: pa.Table) -> tuple[pa.Table, Range]:
+        are_whole = pc.all(levels["is_whole"]).as_py()
+        return levels.slice(0, 0), choose_range(levels["low"].to_numpy(), levels["high"].to_numpy(), are_whole)
+
+    low, high = waiting_items.select(*_LEVELS.names).whole(choose)[1]
+    return low, high
 
 
 @dataclass(frozen=True)
@@ -151,7 +183,7 @@ class _Decoder:
     folder: Location
 
     def __call__(self, items: pa.Table) -> pa.Table:
-        name, results = uuid.uuid4().hex[:12], _Results(self.recipe.geometry.channels)
+        name, results = f"{self.recipe.digest}/{uuid.uuid4().hex[:12]}", _Results(self.recipe.geometry.channels)
         if len(items):
             # Once glibc has seen a block this large freed, it keeps smaller ones for reuse. Otherwise it gives each
             # image's buffers back to the kernel, and faulting them in again takes a third of the time.
@@ -174,13 +206,18 @@ class _Decoder:
         digest, problem = examine(data)
         if problem:
             return results.reject(None, problem)
+        target = self.recipe.geometry
         try:
-            original, picture, fitted = images.prepared(data, self.recipe.geometry, transform)
+            picture, size, traits = viewing.seen(data, target, transform, self.recipe.rendering, may_wait=True)
         except BadImage as bad:
             return results.reject(digest, str(bad))
+        except viewing.NeedsRange as deep:
+            return results.put_off(digest, deep.levels)
+        fitted = images.fit(picture, target)
         stored = pixels.encode(fitted, self.recipe.encoding)
         draft.write(stored)
-        results.add(digest, stored, original.size, fitted, picture.pixels.shape[2])
+        traits = traits | Trait.LOST_COLOUR if picture.pixels.shape[2] > target.channels else traits
+        results.add(digest, stored, size, fitted, traits)
 
 
 class _Results:
@@ -190,7 +227,8 @@ class _Results:
         self._channels = channels
         self._digests: list[bytes | None] = []
         self._problems: list[str | None] = []
-        self._rows: list[tuple[int, int, int, int, bool]] = []  # only for the good items, as are the sums
+        self._rows: list[tuple[int, int, int, int, int]] = []  # only for the good items, as are the sums
+        self._levels: dict[int, Levels] = {}  # by the item's number
         self._column_sums: list[np.ndarray] = []
         self._sums = [np.zeros((0, channels), np.int64)]
 
@@ -198,12 +236,17 @@ class _Results:
         self._digests.append(digest)
         self._problems.append(problem)
 
+    def put_off(self, digest: bytes | None, levels: Levels) -> None:
+        self._levels[len(self._digests)] = levels
+        self._digests.append(digest)
+        self._problems.append(None)
+
     def add(
-        self, digest: bytes | None, stored: bytes, size: tuple[int, int], fitted: np.ndarray, channels: int
+        self, digest: bytes | None, stored: bytes, size: tuple[int, int], fitted: np.ndarray, traits: Trait
     ) -> None:
         self._digests.append(digest)
         self._problems.append(None)
-        self._rows.append((len(stored), xxhash.xxh3_64_intdigest(stored), *size, channels > self._channels))
+        self._rows.append((len(stored), xxhash.xxh3_64_intdigest(stored), *size, traits))
         # NumPy adds whole rows many times faster than it adds across channels.
         self._column_sums.append(np.add.reduce(fitted.reshape(len(fitted), -1), axis=0, dtype=np.uint32))
         if len(self._column_sums) == _SUMMED_AT_ONCE:
@@ -217,13 +260,17 @@ class _Results:
 
     def columns(self, draft: str) -> dict[str, pa.Array]:
         self._add_up()
-        lengths, hashes, heights, widths, lost = zip(*self._rows, strict=True) if self._rows else [()] * 5
+        lengths, hashes, heights, widths, traits = zip(*self._rows, strict=True) if self._rows else [()] * 5
         sums = np.pad(np.concatenate(self._sums), ((0, 0), (0, len(CHANNELS) - self._channels)))
         starts = np.cumsum([0, *lengths])[:-1]
         values = ([draft] * len(lengths), starts, lengths, hashes, heights, widths, *sums.T)
         of_good = {field.name: pa.array(each, field.type) for field, each in zip(DECODED, values, strict=True)}
-        of_good[LOST_COLOUR] = pa.array(lost, pa.bool_())
-        is_bad = np.array([problem is not None for problem in self._problems], bool)
-        places = pa.array(np.cumsum(~is_bad) - 1, pa.int64(), mask=is_bad)
-        of_all = {"digest": pa.array(self._digests, DIGEST), "problem": pa.array(self._problems, pa.string())}
-        return of_all | {name: column.take(places) for name, column in of_good.items()}
+        of_good[TRAITS] = pa.array(list(map(int, traits)), pa.uint8())
+        is_good = np.array([problem is None for problem in self._problems], bool)
+        is_good[list(self._levels)] = False
+        places = pa.array(np.cumsum(is_good) - 1, pa.int64(), mask=~is_good)
+        columns = {"digest": pa.array(self._digests, DIGEST), "problem": pa.array(self._problems, pa.string())}
+        levels = list(map(self._levels.get, range(len(is_good))))
+        for at, field in enumerate(_LEVELS):
+            columns[field.name] = pa.array([each and each[at] for each in levels], field.type)
+        return columns | {name: column.take(places) for name, column in of_good.items()}

@@ -5,21 +5,24 @@ from collections.abc import Iterable
 from typing import Any
 
 PIXELS_MAGIC = b"\x93PIXELS\n"
-HEAD_BYTES = 64
+SAMPLES_MAGIC = b"\x93SAMPLES"  # before an array in NumPy's own format
+HEAD_BYTES = 160
 
 # Names matter only for a file that is no image: these make it a reject, and others make it ignored.
 IMAGE_ENDINGS = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".apng", ".webp", ".gif", ".bmp", ".tif", ".tiff"),
-    *(".avif", ".heic", ".heif", ".pbm", ".pgm", ".ppm", ".pnm", ".jp2"),
+    *(".avif", ".heic", ".heif", ".pbm", ".pgm", ".ppm", ".pnm", ".jp2", ".dcm", ".dicom"),
     # Pictures that cannot be decoded are reported too, not passed over.
-    *(".jxl", ".dcm", ".dng", ".cr2", ".cr3", ".nef", ".arw", ".raf", ".psd", ".svg"),
+    *(".jxl", ".dng", ".cr2", ".cr3", ".nef", ".arw", ".raf", ".psd", ".svg"),
 )
 
-# Each group is named for its Pillow plugin.
+# Each group is named for its Pillow plugin, if it has one. A DICOM file may also start like a TIFF.
 _SIGNATURES = re.compile(
     rb"(?P<JPEG>\xff\xd8\xff)"
     rb"|(?P<PNG>\x89PNG\r\n\x1a\n)"
     rb"|(?P<PIXELS>" + PIXELS_MAGIC + rb")"
+    rb"|(?P<SAMPLES>" + SAMPLES_MAGIC + rb")"
+    rb"|(?P<DICOM>.{128}DICM)"
     rb"|(?P<WEBP>RIFF....WEBP)"
     rb"|(?P<GIF>GIF8[79]a)"
     rb"|(?P<BMP>BM.{12}[\x0c\x28\x34\x38\x40\x6c\x7c]\0\0\0)"

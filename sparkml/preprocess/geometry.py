@@ -2,32 +2,45 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from dataclasses import replace
 from itertools import islice
-from typing import Any
 
-from sparkml.preprocess import images
+import numpy as np
+
+from sparkml.logs import log
+from sparkml.preprocess import viewing
+from sparkml.preprocess.deep import files
 from sparkml.preprocess.formats import image_format
 from sparkml.preprocess.images import BadImage, Geometry
 from sparkml.preprocess.items import Reader
 from sparkml.preprocess.options import DatasetOptions
 from sparkml.preprocess.rows import Rows
+from sparkml.preprocess.viewing import Transform
+from sparkml.rendering import Rendering
 
 _SAMPLE, _MOST_TRIED = 200, 2000  # some files may turn out to be no images
+_TRIED_AT_FULL_DEPTH = 8
 _LARGEST_OWN_SIZE, _FALLBACK_SIZE = 256, 224
 _LARGEST_RAW_BYTES = 64 * 64 * 3
+THUMBNAIL = Geometry(32, 32, 3, "crop")
 
 
-def choose_geometry(shuffled: Rows, options: DatasetOptions, reader: Reader, transform: Any) -> Geometry:
+def sample_of(shuffled: Rows, reader: Reader, count: int = _SAMPLE) -> Iterator[bytes]:
+    """The files of the first items that are images."""
+    found = reader.read(shuffled.head(_MOST_TRIED))
+    return islice((data for data in found if isinstance(data, bytes) and image_format(data)), count)
+
+
+def choose_geometry(
+    shuffled: Rows, options: DatasetOptions, reader: Reader, transform: Transform | None, rendering: Rendering | None
+) -> Geometry:
     """What the options leave open is decided by the first of these items, as the transform leaves them."""
     sizes: set[tuple[int, int]] = set()
     grey = True
-    thumbnail = Geometry(32, 32, 3, "crop")
-    files = () if options.height_and_width and options.channels else reader.read(shuffled.head(_MOST_TRIED))
-    for data in islice((data for data in files if isinstance(data, bytes) and image_format(data)), _SAMPLE):
+    for data in () if options.height_and_width and options.channels else sample_of(shuffled, reader):
         try:
-            picture = (
-                images.transformed(images.decode(data), transform) if transform else images.decode(data, thumbnail)
-            )
+            picture = viewing.seen(data, THUMBNAIL, transform, rendering).picture
         except BadImage:
             continue  # it is rejected, with its reason, when all images are decoded
         sizes.add(picture.size)
@@ -47,3 +60,28 @@ def choose_encoding(geometry: Geometry, options: DatasetOptions) -> str:
     if options.encoding != "auto":
         return options.encoding
     return "raw" if geometry.height * geometry.width * geometry.channels <= _LARGEST_RAW_BYTES else "jpeg"
+
+
+def deep_sample(shuffled: Rows, reader: Reader, rendering: Rendering) -> list[bytes]:
+    """Those of the first few files that may have more than 8 bits."""
+    sample = sample_of(shuffled, reader, _TRIED_AT_FULL_DEPTH)
+    return [data for data in sample if files.may_be_deep(data, image_format(data), rendering)]
+
+
+def suited_to(transform: Transform, sample: list[bytes], rendering: Rendering) -> Rendering:
+    """A transform that was written for 8 bits keeps getting those: one that fails on more, or turns them all white."""
+
+    def successes(tried: Rendering) -> int:
+        count = 0
+        for data in sample:
+            try:
+                count += np.mean(viewing.seen(data, None, transform, tried).picture.pixels == 255) < 0.5
+            except BadImage:
+                continue
+        return count
+
+    shallow = replace(rendering, deep_transform=False)
+    if (at_full_depth := successes(rendering)) == len(sample) or successes(shallow) <= at_full_depth:
+        return rendering
+    log.warning("The transform fails on the images' full depth, or turns them white, so it is given 8 bits of them.")
+    return shallow

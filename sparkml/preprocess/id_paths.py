@@ -15,12 +15,28 @@ from sparkml.errors import SparkMLError, some
 from sparkml.labels import CLASS
 from sparkml.preprocess.items import Listing
 from sparkml.preprocess.options import DEFAULT_SPLITS, DatasetOptions, split_name
-from sparkml.preprocess.regrouping import lookup, tally
+from sparkml.preprocess.path_labels import doubt_folders, filed_by_letter
+from sparkml.preprocess.regrouping import COUNT, lookup, tally
 from sparkml.preprocess.rows import Rows, with_columns
 
-_FOLDER = "sparkml:folder"
+_FOLDER, _OWN_SPLIT = "sparkml:folder", "sparkml:own split"
 # Words beside which `train` still names a split, as in `training_set`.
-_FILLERS = {"set", "data", "dataset", "image", "images", "img", "imgs", "split", "part", "shard", "of"}
+_FILLERS = {
+    "set",
+    "data",
+    "dataset",
+    "image",
+    "images",
+    "img",
+    "imgs",
+    "split",
+    "part",
+    "shard",
+    "of",
+    "list",
+    "files",
+    "labels",
+}
 
 
 def _first_folder(paths: pa.ChunkedArray) -> tuple[pa.ChunkedArray, pa.ChunkedArray]:
@@ -68,13 +84,16 @@ def read_layout(items: Rows, options: DatasetOptions, *, strict: bool = True) ->
         SparkMLError: If split folders stand beside others. Without `strict`, the items then have no labels.
     """
     items = items.with_column(_FOLDER, lambda table: folder_of(table["id"])).stored()
-    read = partial(_read_folders, {*DEFAULT_SPLITS, *options.splits}, options.label_kind != "none", strict)
+    wants_labels = options.label_kind != "none" or options.label_from is not None
+    may_doubt = wants_labels and options.label_from is None and options.rendering is not None
+    strict = strict and options.label_from in (None, "top_folder")
+    read = partial(_read_folders, {*DEFAULT_SPLITS, *options.splits}, wants_labels, strict, may_doubt)
     folders, facts = tally(items.select(_FOLDER), _FOLDER).whole(read)
     return Layout(lookup(items, folders, _FOLDER).drop(_FOLDER), *facts)
 
 
 def _read_folders(
-    known: set[str], wants_labels: bool, strict: bool, folders: pa.Table
+    known: set[str], wants_labels: bool, strict: bool, may_doubt: bool, folders: pa.Table
 ) -> tuple[pa.Table, tuple[int, int, bool]]:
     paths = pc.binary_join_element_wise(folders[_FOLDER], "file", "")
     try:
@@ -83,8 +102,21 @@ def _read_folders(
         if strict:
             raise
         ids, labels, splits = paths, pa.chunked_array([pa.nulls(len(paths), pa.string())]), None
+    if may_doubt and labels.null_count < len(labels):
+        inner = pa.chunked_array([list(map(_below, ids.to_pylist(), labels.to_pylist()))], pa.string())
+        next_down = pc.struct_field(pc.extract_regex(inner, "^(?P<name>[^/]+)"), "name")
+        if filed_by_letter(labels, next_down):
+            labels = inner
+        else:
+            doubt_folders(labels, next_down, folders[COUNT])
     table = pa.table({_FOLDER: folders[_FOLDER], "label": labels} | ({} if splits is None else {"split": splits}))
     return table, (len(paths[0].as_py()) - len(ids[0].as_py()), len(labels.drop_null().unique()), not labels.null_count)
+
+
+def _below(path: str, label: str | None) -> str | None:
+    """The folders between a file and the folder that is its label, if there are any."""
+    folders = path.split("/")[:-1]
+    return "/".join(folders[folders.index(label) + 1 :]) or None if label in folders else None
 
 
 def _read_paths(
@@ -119,9 +151,18 @@ def _classes_within(splits: pa.ChunkedArray, below: pa.ChunkedArray) -> pa.Chunk
     return pa.chunked_array([result])
 
 
-def labels_from_paths(listing: Listing, options: DatasetOptions) -> Listing | None:
-    """For rows whose ids are paths. None unless those put every row in one of several class folders."""
+def labels_from_paths(listing: Listing, options: DatasetOptions, *, keeps_splits: bool = False) -> Listing | None:
+    """For rows whose ids are paths. None unless those put every row in one of several class folders.
+
+    The folders may also give the splits, unless it `keeps_splits` that the items have.
+    """
+    if keeps_splits and "split" in listing.items.names:
+        listing = replace(listing, items=listing.items.with_column(_OWN_SPLIT, lambda table: table["split"]))
     layout = read_layout(listing.items, options, strict=False)
+    if _OWN_SPLIT in layout.items.names:
+        layout = layout._replace(
+            items=layout.items.with_column("split", lambda table: table[_OWN_SPLIT]).drop(_OWN_SPLIT)
+        )
     return replace(listing, items=layout.items, label_kind=CLASS) if layout.is_complete and layout.classes > 1 else None
 
 
@@ -167,9 +208,27 @@ def numbered(items: pa.Table, prefix: str, first: int = 0) -> pa.Table:
     return items.set_column(0, "id", pa.array((f"{prefix}{first + row}" for row in range(len(items))), pa.string()))
 
 
-def from_file(items: pa.Table, name: str, first: int = 0) -> pa.Table:
-    """The rows of a file of many images, from the one numbered `first`, take their ids and split from its name."""
-    return with_split(numbered(items, f"{name}/", first), split_in(name))
+def splits_of_files(names: list[str]) -> list[str | None]:
+    """The split of each of a source's files of many images, going by its name.
+
+    Beside the files of `train`, `dev` is for validation, and `extra-00000-of-00002` is of a split `extra`.
+    """
+    splits = list(map(split_in, names))
+
+    def other_split(name: str) -> str | None:
+        if "dev" in _words(name) and "validation" not in splits:
+            return "validation"
+        found = re.search(r"(?:^|/)(\w+)(?:/data)?-\d{5}-of-\d{5}", name, re.ASCII)
+        return found[1] if found and found[1] not in _FILLERS else None
+
+    return (
+        [split or other_split(name) for split, name in zip(splits, names, strict=True)] if "train" in splits else splits
+    )
+
+
+def from_file(items: pa.Table, name: str, split: str | None, first: int = 0) -> pa.Table:
+    """The rows of a file of many images, from the one numbered `first`, take their ids from its name."""
+    return with_split(numbered(items, f"{name}/", first), split)
 
 
 def _as_splits(folders: pa.ChunkedArray, below: pa.ChunkedArray, known: set[str]) -> dict[str, str]:

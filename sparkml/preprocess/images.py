@@ -1,4 +1,4 @@
-"""Turns an image file into the pixels that a viewer would show, at the dataset's size."""
+"""Decodes ordinary pictures as a viewer would show them, and brings any picture to the dataset's size."""
 
 from __future__ import annotations
 
@@ -6,7 +6,8 @@ import io
 import struct
 import warnings
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, NamedTuple
@@ -18,10 +19,12 @@ from PIL import Image, UnidentifiedImageError
 
 from sparkml.dataset.pixels import to_pillow
 from sparkml.preprocess.formats import PIXELS_MAGIC, image_format
+from sparkml.preprocess.profiles import from_inks, in_srgb
 
 MOST_PIXELS = 250_000_000  # the largest phone cameras make 200 million
 HURRY_FROM = 1.25  # a JPEG that is to shrink by more than this is decoded the fast, less exact way
 ORIENTATION_TAG = 0x0112
+_JPEG_TAGS_END = 2**18  # its tags come before its pixels, in blocks of at most 64 KiB
 
 _PIXELS_HEAD = struct.Struct(f"<{len(PIXELS_MAGIC)}sIII")
 _PLAIN_PNG, _PNG_END = struct.Struct(">16xIIBB2xBII4s"), b"\0\0\0\0IEND\xaeB`\x82"
@@ -57,6 +60,7 @@ class Picture(NamedTuple):
     orientation: int
     stored_size: tuple[int, int]  # height and width at full size
     shrunk: int = 1  # a JPEG may be decoded at 1/2, 1/4 or 1/8 of its size
+    profile: bytes | None = None  # the ICC profile that its colours are in. `fit` applies it, once it is small.
 
     @property
     def size(self) -> tuple[int, int]:
@@ -75,31 +79,58 @@ def pixels_head(shape: Sequence[int]) -> bytes:
     return _PIXELS_HEAD.pack(PIXELS_MAGIC, *shape)
 
 
-def decode(data: bytes, target: Geometry | None = None) -> Picture:
-    """With a `target`, it may skip the detail that resizing to it would discard."""
+def unwrap_pixels(data: bytes) -> np.ndarray:
+    """The reverse of `wrap_pixels`."""
+    height, width, channels = _PIXELS_HEAD.unpack_from(data)[1:]
+    if len(data) - _PIXELS_HEAD.size != height * width * channels or not (height and width and 0 < channels <= 4):
+        raise BadImage(f"its bytes are not those of {height} x {width} x {channels} pixels")
+    return np.frombuffer(data, np.uint8, offset=_PIXELS_HEAD.size).reshape(height, width, channels)
+
+
+def decode(data: bytes, target: Geometry | None = None, *, heeds_tags: bool = True) -> Picture:
+    """Decodes an ordinary picture.
+
+    Args:
+        data: The file's bytes.
+        target: Lets it skip the detail that resizing to this would discard.
+        heeds_tags: Whether its colour profile counts, and an orientation in its XMP. In the first release they did not.
+    """
     kind = image_format(data)
     if kind is None:
         raise BadImage("not an image in a known format" if data else "the file is empty")
-    if kind == "PIXELS":
-        height, width, channels = _PIXELS_HEAD.unpack_from(data)[1:]
-        if len(data) - _PIXELS_HEAD.size != height * width * channels:
-            raise BadImage(f"its bytes are not those of {height} x {width} x {channels} pixels")
-        pixels = np.frombuffer(data, np.uint8, offset=_PIXELS_HEAD.size).reshape(height, width, channels)
-        if channels in (2, 4):
-            pixels = _shown(Image.fromarray(pixels), b"")
-        return Picture(pixels, 1, (height, width))
     try:
-        plain = _decode_plain_jpeg(data, target) if kind == "JPEG" else kind == "PNG" and _decode_plain_png(data)
-        return plain or _decode_with_pillow(data, kind, target)
+        if kind == "PIXELS":
+            pixels = unwrap_pixels(data)
+            return Picture(
+                shown(Image.fromarray(pixels), b"") if pixels.shape[2] in (2, 4) else pixels, 1, pixels.shape[:2]
+            )
+        plain = (
+            _decode_plain_jpeg(data, target, heeds_tags)
+            if kind == "JPEG"
+            else kind == "PNG" and _decode_plain_png(data)
+        )
+        return plain or _decode_with_pillow(data, kind, target, heeds_tags)
+    except Exception:
+        with blaming_the_file(kind):  # entered only here, since that costs as much as a tenth of a small file
+            raise
+
+
+@contextmanager
+def blaming_the_file(kind: str) -> Iterator[None]:
+    """Turns any error into a BadImage. Decoders raise all kinds of them on damaged files."""
+    try:
+        yield
     except BadImage:
         raise
     except UnidentifiedImageError:
         raise BadImage(f"a damaged or truncated {kind} file: its header cannot be read") from None
-    except Exception as error:  # decoders raise all kinds of error on damaged files
-        raise BadImage(f"a damaged or truncated {kind} file: {error or type(error).__name__}") from None
+    except Exception as error:
+        cause = type(error).__name__ if kind == "DICOM" else str(error) or type(error).__name__  # no patient's details
+        raise BadImage(f"a damaged or truncated {kind} file: {cause}") from None
 
 
-def _check_size(height: int, width: int) -> None:
+def check_size(height: int, width: int) -> None:
+    """Raises BadImage if an image is past the limit."""
     if height * width > MOST_PIXELS:
         raise BadImage(f"{width:,} x {height:,} pixels is past the limit of {MOST_PIXELS:,}; scale it down first")
 
@@ -118,14 +149,20 @@ def _shrink(reduction: float) -> int:
     return next((factor for factor in (8, 4, 2) if reduction >= factor), 1)
 
 
-def _decode_plain_jpeg(data: bytes, target: Geometry | None) -> Picture | None:
+def _decode_plain_jpeg(data: bytes, target: Geometry | None, heeds_tags: bool) -> Picture | None:
     """The fast path. It leaves CMYK, and anything that libjpeg complains of, to Pillow."""
     try:
         height, width, space, _ = simplejpeg.decode_jpeg_header(data)
-        _check_size(height, width)
+        check_size(height, width)
         if space not in ("YCbCr", "Gray"):
             return None
-        orientation = _orientation(_open(data, "JPEG")) if b"Exif\0\0" in data else 1
+        has_exif = b"Exif\0\0" in data
+        has_tags = heeds_tags and any(
+            data.find(tag, 0, _JPEG_TAGS_END) > 0 for tag in (b"ICC_PROFILE", b"tiff:Orientation")
+        )
+        image = opened(data, "JPEG") if has_exif or has_tags else None
+        orientation = orientation_of(image) if image else 1
+        profile = image.info.get("icc_profile") if image and heeds_tags else None
         reduction = _reduction(height, width, orientation, target)
         shrunk, hurry = _shrink(reduction), reduction > HURRY_FROM
         pixels = simplejpeg.decode_jpeg(
@@ -139,7 +176,7 @@ def _decode_plain_jpeg(data: bytes, target: Geometry | None) -> Picture | None:
     except ValueError:
         return None
     expected = (-(-height // shrunk), -(-width // shrunk))
-    return Picture(pixels, orientation, (height, width), shrunk) if pixels.shape[:2] == expected else None
+    return Picture(pixels, orientation, (height, width), shrunk, profile) if pixels.shape[:2] == expected else None
 
 
 def _decode_plain_png(data: bytes) -> Picture | None:
@@ -167,10 +204,11 @@ def _register_heif() -> None:
     register_heif_opener()
 
 
-def _open(data: bytes, kind: str) -> Image.Image:
+def opened(data: bytes, kind: str) -> Image.Image:
+    """A file of this format in Pillow, which has read only its header."""
     if kind == "HEIF":
         _register_heif()
-    # Pillow's own limit is below what phones make. `_check_size` stands in for it.
+    # Pillow's own limit is below what phones make. `check_size` stands in for it.
     limit, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, None
     try:
         return Image.open(io.BytesIO(data), formats=[kind])
@@ -178,7 +216,8 @@ def _open(data: bytes, kind: str) -> Image.Image:
         Image.MAX_IMAGE_PIXELS = limit
 
 
-def _orientation(image: Image.Image) -> int:
+def orientation_of(image: Image.Image) -> int:
+    """What its EXIF says, or else its XMP."""
     try:
         with warnings.catch_warnings(action="ignore"):
             tag = image.getexif().get(ORIENTATION_TAG)
@@ -187,24 +226,28 @@ def _orientation(image: Image.Image) -> int:
     return int(tag) if tag in _UPRIGHT else 1
 
 
-def _decode_with_pillow(data: bytes, kind: str, target: Geometry | None) -> Picture:
-    image = _open(data, kind)
+def _decode_with_pillow(data: bytes, kind: str, target: Geometry | None, heeds_tags: bool) -> Picture:
+    image = opened(data, kind)
     width, height = image.size
-    _check_size(height, width)
+    check_size(height, width)
     shrunk = 1
-    factor = _shrink(_reduction(height, width, _orientation(image), target)) if kind == "JPEG" else 1
+    factor = _shrink(_reduction(height, width, orientation_of(image), target)) if kind == "JPEG" else 1
     if factor > 1:
         drafted = image.draft(None, (max(1, width // factor), max(1, height // factor)))
         shrunk = round(width / drafted[1][2]) if drafted else 1
     image.load()
     if shrunk == 1:
         width, height = image.size  # Pillow turns a TIFF upright as it loads it
-    orientation = _orientation(image) if "exif" in image.info else 1
-    return Picture(_shown(image, data if kind == "PNG" else b""), orientation, (height, width), shrunk)
+    has_xmp = heeds_tags and kind not in ("TIFF", "HEIF") and "xmp" in image.info  # those two are upright by now
+    orientation = orientation_of(image) if "exif" in image.info or has_xmp else 1
+    profile = image.info.get("icc_profile") if heeds_tags else None
+    if profile and image.mode == "CMYK":
+        image, profile = from_inks(image, profile), None
+    return Picture(shown(image, data if kind == "PNG" else b""), orientation, (height, width), shrunk, profile)
 
 
-def _shown(image: Image.Image, png: bytes) -> np.ndarray:
-    """8-bit grey or RGB, with anything transparent laid onto white."""
+def shown(image: Image.Image, png: bytes) -> np.ndarray:
+    """8-bit grey or RGB, with anything transparent laid onto white. `png` is the file, if it is one."""
     key: Any = image.info.get("transparency")
     if image.mode in ("L", "RGB") and key is None:
         pixels = np.asarray(image)
@@ -232,7 +275,10 @@ def _has_grey_palette(image: Image.Image) -> bool:
 
 
 def to_8_bits(values: np.ndarray, white: float | None = None) -> np.ndarray:
-    """Scales, never clips. Without a `white`, it is the first of 1 (for floats), 255 and 65,535 that fits."""
+    """The first release's way with deep values, which its datasets and models keep.
+
+    It scales, and never clips. Without a `white`, that is the first of 1 (for floats), 255 and 65,535 that fits.
+    """
     low = 0.0
     if white is None:
         if not np.isfinite(values).all():
@@ -248,34 +294,14 @@ def upright(picture: Picture) -> np.ndarray:
     return _UPRIGHT[picture.orientation](picture.pixels) if picture.orientation > 1 else picture.pixels
 
 
-def transformed(picture: Picture, transform: Callable[[Image.Image], Any]) -> Picture:
-    """Applies the user's transform. If that raises, or returns no image, this raises BadImage."""
-    try:
-        result = transform(to_pillow(upright(picture)))
-        if isinstance(result, np.ndarray) and result.dtype == np.uint8:
-            result = to_pillow(np.atleast_3d(result))
-    except Exception as error:
-        raise BadImage(f"transform raised {type(error).__name__}: {error}") from None
-    if not isinstance(result, Image.Image) or not (result.width and result.height):
-        found = f"a {result.dtype} array" if isinstance(result, np.ndarray) else f"{result!r:.80}"
-        raise BadImage(f"transform should return a PIL image or a uint8 array, but returned {found}")
-    return Picture(_shown(result, b""), 1, (result.height, result.width))
-
-
-def prepared(data: bytes, target: Geometry, transform: Any) -> tuple[Picture, Picture, np.ndarray]:
-    """A file's picture, that picture transformed, and the pixels that a model is given."""
-    original = decode(data, None if transform else target)
-    picture = transformed(original, transform) if transform else original
-    return original, picture, fit(picture, target)
-
-
 def fit(picture: Picture, target: Geometry) -> np.ndarray:
     """Upright uint8 pixels, in the target's shape."""
     height, width = (target.width, target.height) if picture.orientation >= 5 else (target.height, target.width)
     pixels = picture.pixels
     if pixels.shape[:2] != (height, width):
         pixels = _resized(picture, height, width, target.resize)
-    pixels = upright(picture._replace(pixels=pixels))
+    if picture.profile or picture.orientation > 1:
+        pixels = upright(picture._replace(pixels=in_srgb(pixels, picture.profile)))
     if pixels.shape[:2] != (target.height, target.width):
         rows, columns = target.height - pixels.shape[0], target.width - pixels.shape[1]
         pixels = np.pad(pixels, ((rows // 2, rows - rows // 2), (columns // 2, columns - columns // 2), (0, 0)))

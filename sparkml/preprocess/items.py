@@ -24,6 +24,7 @@ from sparkml.preprocess.hashing import DIGEST
 from sparkml.preprocess.images import BadImage
 from sparkml.preprocess.regrouping import distinct
 from sparkml.preprocess.rows import Rows, has
+from sparkml.rendering import Range
 from sparkml.storage import Location, NotAFile
 
 LARGEST_FILE = 512 * 2**20
@@ -64,6 +65,9 @@ class Listing:
         classes: The classes, where the source names more than its images have.
         has_columns: Whether the source is a table, so that the options for columns have been used.
         left_out: Tables of the files that are not items, with the reason for each.
+        layout: The kind of source that it is, in words.
+        tables: The names of the files that its labels or splits were read from.
+        pixel_range: The range by which arrays of more than 8 bits have been brought to 8.
     """
 
     items: Rows
@@ -72,6 +76,9 @@ class Listing:
     classes: list[str] | None = None
     has_columns: bool = False
     left_out: tuple[Rows, ...] = ()
+    layout: str = ""
+    tables: tuple[str, ...] = ()
+    pixel_range: Range | None = None
 
     @property
     def ignored(self) -> Rows:

@@ -1,7 +1,14 @@
 """Works out which of a source's images are which of a dataset's, so that each keeps its split and its shard.
 
-An image is paired with an old one that has its id and its pixels. Failing that, it is paired with one that is gone and
-has its pixels, and so was renamed. Failing that, with one that is gone and has its id, and so was changed.
+The first of these that is true of an image decides:
+
+1. An old image has its id and its pixels. It is that one.
+2. An old image that is gone has its pixels. It is that one, renamed.
+3. Any image that the dataset has ever had has its pixels. It is new, and joins that one's split.
+4. An old image that is gone has its id. It is that one, changed.
+5. A removed image had its id, or was in its group. It is new, and takes that one's split.
+
+`splitting` places the rest, and joins them to the groups that are still there.
 """
 
 from __future__ import annotations
@@ -58,22 +65,21 @@ def trace(items: Rows, entries: Rows, departed: Rows, new_classes: list[str]) ->
         new_classes: For the summary.
     """
     old = entries.select(*(name.removeprefix(_WAS) for name in _OLD)).map(lambda table: table.rename_columns(_OLD))
-    same, new, gone = _paired(items, old, _id_and_pixels)
-    renamed, new, gone = _paired(new, gone, _pixels)
-    pairs = [same, renamed]
-    new = _with_kept(new, entries.select("pixels", "split").plus(departed.select("pixels", "split")), "pixels")
+    same, strangers, missing = _paired(items, old, _id_and_pixels)
+    renamed, strangers, missing = _paired(strangers, missing, _pixels)
+    ever_had = entries.select("pixels", "split").plus(departed.select("pixels", "split"))
+    new, paired = _with_kept(strangers, ever_had, "pixels"), same.plus(renamed)
     if IDENTITY not in items.names:  # else an id only says where a row stood
-        changed, strangers, gone = _paired(new.unless(has(KEPT)), gone, _id)
-        pairs.append(changed.drop(KEPT))
-        new = _with_kept(new.where(has(KEPT)).plus(strangers), departed, "id")
-    paired = pairs[0].plus(*pairs[1:])
+        twins = new.where(has(KEPT))
+        changed, strangers, missing = _paired(new.unless(has(KEPT)), missing, _id)
+        new, paired = twins.plus(_with_kept(strangers, departed, "id")), paired.plus(changed.drop(KEPT))
     replaced = paired.where(lambda table: pc.not_equal(table["pixels"], table[_WAS + "pixels"]))
-    departures = gone.plus(replaced.select(*_OLD)).map(_as_departed).stored()
+    departures = missing.plus(replaced.select(*_OLD)).map(_as_departed).stored()
     new = _with_kept(new, departures.plus(departed), GROUP_HASH).stored()
 
     counts = sum(map(Counter, paired.ask(_count_changes)), Counter())
     kinds = {kind: counts[kind] for kind in _KINDS}
-    changes = Changes(new.count(), gone.count(), **kinds, new_classes=new_classes)
+    changes = Changes(new.count(), missing.count(), **kinds, new_classes=new_classes)
     new = new.with_column(IS_STALE, lambda table: np.ones(len(table), bool))
     return Lineage(paired.map(_as_successors).plus(new), departures, changes)
 

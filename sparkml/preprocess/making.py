@@ -8,13 +8,13 @@ from dataclasses import replace
 
 from sparkml.dataset.manifest import Manifest
 from sparkml.dataset.stored import StoredDataset
-from sparkml.errors import SparkMLError
+from sparkml.errors import SparkMLError, some
 from sparkml.logs import log, plural
 from sparkml.preprocess import catalog, drafts, first_release, lineage, loose, marks, twins
 from sparkml.preprocess.classes import choose_classes, extended, listed_classes
 from sparkml.preprocess.contents import Contents
 from sparkml.preprocess.drafts import KNOWN, Drafts, Recipe
-from sparkml.preprocess.geometry import choose_encoding, choose_geometry
+from sparkml.preprocess.geometry import choose_encoding, choose_geometry, deep_sample, suited_to
 from sparkml.preprocess.images import Geometry
 from sparkml.preprocess.items import Listing, Reader
 from sparkml.preprocess.layout import lay_out
@@ -29,6 +29,7 @@ from sparkml.preprocess.shards import write_shards
 from sparkml.preprocess.sources import Source, archives
 from sparkml.preprocess.splitting import with_splits
 from sparkml.preprocess.workspace import Workspace
+from sparkml.rendering import Range
 from sparkml.shipping.reference import Reference
 from sparkml.storage import locate
 
@@ -62,7 +63,9 @@ class Making:
         self._items = marks.shuffled(self._rejects.sift(items), self._options.seed)
         self._check_labels()
         self._recipe = self._choose_recipe()
-        self._drafts = Drafts(workspace.drafts / self._recipe.digest, workspace.output)
+        self._drafts = Drafts(workspace.drafts, workspace.output)
+        if listing.pixel_range:
+            self._take_range(listing.pixel_range)
 
     def require_unchanged(self) -> None:
         """For a call without `update`. It raises a SparkMLError unless the source has just the old dataset's images."""
@@ -80,7 +83,7 @@ class Making:
             items = self._rejects.sift(
                 with_known_pixels(self._items, entries.select(*KNOWN.names), self._reader, read_all=True)
             )
-            # A file that cannot be decoded is in no catalog. More strangers than there were of those need no decoding.
+            # The files that the catalog lacks are new, or were rejected. If there are more than were, some are new.
             is_same = items.unless(has("pixels")).count() <= StoredDataset(output, old).table_length("rejected")
             if is_same:
                 changes = self._trace(self._rejects.sift(self._decode(items)), entries)[0].changes
@@ -90,7 +93,7 @@ class Making:
 
     def first_version(self) -> Outcome:
         """Writes the shards of a new dataset."""
-        decoded = self._decode(self._with_reused(self._drafts.finished(self._workspace)))
+        decoded = self._decode(self._with_reused(self._items, self._drafts.finished(self._recipe, self._workspace)))
         self._rejects.sift(decoded)
         # An image that cannot be decoded still counts for splits and shards, so that mending it moves no other.
         items = decoded.where(has("digest"))
@@ -102,12 +105,14 @@ class Making:
         """Writes the shards in which the source differs from the old dataset."""
         old = self._old
         assert old
-        entries, known = catalog.entries(old, self._workspace), self._drafts.finished(self._workspace)
+        entries, known = catalog.entries(old, self._workspace), self._drafts.finished(self._recipe, self._workspace)
         if old.catalog is None:
             log.info("This dataset has no catalog yet, so this first update decodes every image to compare it.")
         else:
             known = entries.select(*KNOWN.names).plus(known)
-        found, classes, departed = self._trace(self._rejects.sift(self._decode(self._with_reused(known))), entries)
+        found, classes, departed = self._trace(
+            self._rejects.sift(self._decode(self._with_reused(self._items, known))), entries
+        )
         self._require_few_removed(found.changes.removed, old)
         outcome = self._written(self._with_splits(found.items), classes, old)
         all_departed = found.departures.plus(departed) if found.departures.count() else None
@@ -152,24 +157,41 @@ class Making:
             classes = choose_classes(found, self._named_classes, known) if kind and kind.has_classes else []
         if self._old is None or (self._old.catalog is None and not self._options.update):
             return classes
+        if self._options.update and self._options.max_removed < 1 and found and not set(found) & set(self._old.classes):
+            raise SparkMLError(
+                f"No image has any of the dataset's classes, {some(self._old.classes)}. The source's are "
+                f"{some(classes)}. Spell them as before, or pass max_removed=1 to add them after the old ones."
+            )
         return extended(self._old.classes, classes, is_ordered=bool(listed or known))
 
     def _choose_recipe(self) -> Recipe:
-        options, transform, old = self._options, self._request.transform, self._old
+        options, transform, old, rendering = self._options, self._request.transform, self._old, self._options.rendering
         if old:
-            geometry, encoding = Geometry(*old.shape, old.resize), old.encoding
-        else:
-            # The sample decides what was left unset, so it has to be seen through the transform.
-            must_load = isinstance(options.transform, Reference) and not (options.size and options.channels)
-            with transform.opened() if transform and must_load else nullcontext(options.transform) as function:
-                geometry = choose_geometry(self._items, options, self._reader, function)
-            encoding = choose_encoding(geometry, options)
-        return Recipe(geometry, encoding, transform)
+            return Recipe(Geometry(*old.shape, old.resize), old.encoding, transform, rendering)
+        deep = (
+            deep_sample(self._items, self._reader, rendering)
+            if transform and rendering and not self._request.like
+            else []
+        )
+        # The sample decides what was left unset, so it has to be seen through the transform.
+        must_load = isinstance(options.transform, Reference) and (deep or not (options.size and options.channels))
+        with transform.opened() if transform and must_load else nullcontext(options.transform) as function:
+            if deep and function and rendering:
+                rendering = suited_to(function, deep, rendering)
+            geometry = choose_geometry(self._items, options, self._reader, function, rendering)
+        return Recipe(geometry, choose_encoding(geometry, options), transform, rendering)
 
-    def _with_reused(self, known: Rows) -> Rows:
+    def _take_range(self, pixel_range: Range) -> None:
+        rendering = self._recipe.rendering
+        if rendering and rendering.pixel_range is None:
+            rendering = replace(rendering, pixel_range=pixel_range)
+            self._recipe = replace(self._recipe, rendering=rendering)
+            log.info(f"The pixel range is {rendering.range_text}, from black to white. pixel_range sets another.")
+
+    def _with_reused(self, items: Rows, known: Rows) -> Rows:
         if not known.count():
-            return self._items
-        items = self._rejects.sift(with_known_pixels(self._items, known, self._reader, read_all=False))
+            return items
+        items = self._rejects.sift(with_known_pixels(items, known, self._reader, read_all=False))
         if self._old is None:
             log.info(
                 f"Reusing {items.count(has('pixels')):,} of {plural(items.count(), 'image')} from an earlier call."
@@ -177,8 +199,18 @@ class Making:
         return items
 
     def _decode(self, items: Rows) -> Rows:
+        """Images of more than 8 bits are first only measured, unless their range is known, since it is one for all."""
         transform = self._recipe.transform and self._recipe.transform.sent_through(self._workspace.temporary)
-        return drafts.decoded(items, replace(self._recipe, transform=transform), self._reader, self._drafts)
+        decoded = drafts.decoded(items, replace(self._recipe, transform=transform), self._reader, self._drafts)
+        rendering = self._recipe.rendering
+        if rendering is None or rendering.pixel_range:
+            return decoded
+        deep, others = drafts.waiting(decoded)
+        if not deep.count():
+            return decoded
+        self._take_range(drafts.range_of(deep))
+        deep = self._with_reused(deep, self._drafts.finished(self._recipe, self._workspace))
+        return others.plus(self._decode(deep)).stored()
 
     def _trace(self, items: Rows, entries: Rows) -> tuple[Lineage, list[str], Rows]:
         """How decoded items descend from the old dataset's; their classes; and the images that left before."""
@@ -205,9 +237,7 @@ class Making:
         items = items.unless(has("problem")).stored()
         shards = write_shards(items, places, self._recipe, self._drafts, old)
         splits = list(dict.fromkeys(shard.split for shard in shards.shards))
-        contents = Contents.of(items, self._kind, len(classes), splits, self._recipe.geometry)
+        contents = Contents.of(items, self._kind, len(classes), splits, self._recipe, self._drafts)
         rejected = sorted_by(self._rejects.rows, "id").stored()
         tables = {"rejected": rejected, "ignored": self._ignored, "duplicates": twins.duplicates(items, classes)}
-        return Outcome(
-            self._recipe, self._drafts, self._kind_name, classes, shards, contents, tables, self._stored_request, old
-        )
+        return Outcome(self._recipe, self._kind_name, classes, shards, contents, tables, self._stored_request, old)

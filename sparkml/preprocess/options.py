@@ -1,12 +1,15 @@
 """The options of `prepare`."""
 
+import codecs
 import math
 import os
 import re
-from collections.abc import Callable, Mapping, Sequence
-from typing import Annotated, Any, Literal, Self
+import unicodedata
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from typing import Annotated, Any, Literal, Self, cast
 
-from pydantic import Field, ValidationInfo, field_validator
+from pydantic import Field, PrivateAttr, ValidationInfo, field_validator
 
 from sparkml.dataset.dataset import Dataset
 from sparkml.errors import UsageError
@@ -14,11 +17,19 @@ from sparkml.labels import KINDS, LabelKind, LabelKindName
 from sparkml.option_types import NoneInSignature, Unchecked, checked_as
 from sparkml.options import Options
 from sparkml.preprocess.classes import class_names
+from sparkml.rendering import Range, Rendering
 from sparkml.spark.types import DataFrame, SparkSession
 from sparkml.storage import PathLike
 
 LARGEST_SIZE = 8192
 _SPLIT_ALIASES = {"val": "validation", "valid": "validation", "training": "train", "testing": "test"}
+# What `label_from` may name. Each pattern finds the label in an id. The first is the usual reading of folders.
+LABEL_PLACES = {
+    "top_folder": None,
+    "last_folder": r"([^/]+)/[^/]+$",
+    "file_name": r"(?:^|/)([^/]*?[^/\d._ (-])[-._ (]*\d+\)?\.\w+$",
+}
+BLANK = "blank"  # the key in `tag_values` for an empty cell
 DEFAULT_SPLITS = {"train": 0.8, "validation": 0.1, "test": 0.1}
 
 
@@ -26,6 +37,11 @@ def split_name(text: str) -> str:
     """A split's name in its usual spelling, such as `validation` for `Val`."""
     name = text.strip().lower()
     return _SPLIT_ALIASES.get(name, name)
+
+
+def tag_value(cell: str) -> str:
+    """A cell as `tag_values` names it, such as `-1` for `-1.0`."""
+    return re.sub(r"(?<=\d)[.,]0+$", "", cell.strip().lower()) or BLANK
 
 
 class DatasetOptions(Options):
@@ -45,6 +61,13 @@ class DatasetOptions(Options):
     encoding: Annotated[Literal["auto", "jpeg", "png", "raw"], NoneInSignature] = "auto"
     """How pixels are stored: as `"jpeg"`, `"png"` or `"raw"`. `"auto"` takes raw up to 64 x 64 x 3 bytes, and JPEG
     of quality 90 above that."""
+
+    pixel_range: Annotated[tuple[float, float] | str | None, checked_as(tuple[float, float] | None)] = None
+    """The values that become black and white in images of more than 8 bits, such as `(0, 4095)`. By default, one range
+    is chosen from all those images."""
+
+    bands: Annotated[int | Sequence[int] | str | None, checked_as(tuple[int, ...] | None)] = None
+    """The one band to show as grey, or the three to show as red, green and blue. They count from 0."""
 
     splits: Annotated[Mapping[str, float], checked_as(dict[str, float]), NoneInSignature] = DEFAULT_SPLITS
     """The share of the images that each split gets. Splits that the source has are kept, and the others are cut from
@@ -66,14 +89,24 @@ class DatasetOptions(Options):
     """What the labels are: `"class"`, `"multilabel"`, `"number"` or `"sequence"`. `"none"` stores no labels. By default
     it is told from the labels."""
 
+    label_from: str | None = None
+    """Where in an image's path its label is: `"top_folder"`, `"last_folder"`, `"file_name"` (all before its number), or
+    a regular expression with one group. By default it is the top folder, or a table's column."""
+
+    tag_values: Annotated[Mapping[Any, int | str] | None, checked_as(dict[str, Literal[0, 1, "skip"]] | None)] = None
+    """What other values mean in columns of 0 and 1, as in `{-1: 1, "blank": 0}`. `"skip"` leaves such a row out."""
+
+    text_encoding: str | None = None
+    """The encoding of label tables and of file names that are not UTF-8, such as `"shift_jis"` or `"gbk"`."""
+
     group_by: str | None = None
     """A column, such as a patient's id, whose groups each stay in one split. For loose files, `"folder"` groups them by
     their innermost folder."""
 
     transform: Callable[[Any], Any] | None = None
-    """A function from a PIL image to a PIL image or a uint8 array. It gets each image upright and at full size. If it
-    raises, that image is rejected. It is stored, so that `predict` applies it too. In a config or a command, write
-    `steps.py:crop`."""
+    """A function from a PIL image to a PIL image or a uint8 array. It gets each image upright, at full size and
+    depth. If it raises, that image is rejected. It is stored, so that `predict` applies it too. In a config or a
+    command, write `steps.py:crop`."""
 
     max_rejected: Annotated[float, Field(ge=0, le=1)] = 0.05
     """The share of the images that may be bad. With more, nothing is published."""
@@ -83,6 +116,10 @@ class DatasetOptions(Options):
 
     overwrite: bool = False
     """Replaces a different dataset that is in `output`."""
+
+    _taken: tuple[Rendering | None] | None = PrivateAttr(
+        None
+    )  # the rendering of a dataset or a model that this follows
 
     @classmethod
     def check(cls, given: Mapping[str, Any]) -> Self:
@@ -95,6 +132,20 @@ class DatasetOptions(Options):
         """`size`, as it is held once it has been checked."""
         assert not isinstance(self.size, int | str)
         return self.size
+
+    @property
+    def rendering(self) -> Rendering | None:
+        """How values become pixels. None means that images and their labels are read as the first release did."""
+        if self._taken:
+            return self._taken[0]
+        pixel_range, bands = cast("Range | None", self.pixel_range), cast("tuple[int, ...] | None", self.bands)
+        return Rendering(pixel_range, pixel_range is not None, bands)
+
+    def rendered_as(self, rendering: Rendering | None) -> Self:
+        """These options, for images that have to be like those of a dataset or a model with this rendering."""
+        options = self.model_copy()
+        options._taken = (rendering,)  # noqa: SLF001
+        return options
 
     @property
     def label_columns(self) -> list[str]:
@@ -122,6 +173,66 @@ class DatasetOptions(Options):
                 f"size should be a whole number from 1 to {LARGEST_SIZE}, or a height and a width, but is {size!r}."
             )
         return int(sides[0]), int(sides[-1])
+
+    @field_validator("pixel_range", mode="before")
+    @classmethod
+    def _read_range(cls, given: Any) -> Any:
+        with suppress(TypeError, ValueError):
+            low, high = map(float, given.split(",") if isinstance(given, str) else given)
+            if math.isfinite(high - low) and low < high:
+                return low, high
+        raise UsageError(
+            f"pixel_range should be two numbers, the lower first, such as (0, 4095), but is {given!r:.80}."
+        )
+
+    @field_validator("bands", mode="before")
+    @classmethod
+    def _read_bands(cls, given: Any) -> Any:
+        listed = given.split(",") if isinstance(given, str) else given if isinstance(given, Iterable) else [given]
+        bands = [str(band).strip() for band in listed]
+        if len(bands) not in (1, 3) or not all(re.fullmatch("[0-9]{1,5}", band) for band in bands):
+            raise UsageError(
+                f"bands should be one or three whole numbers from 0, such as (3, 2, 1), but is {given!r:.80}."
+            )
+        return tuple(map(int, bands))
+
+    @field_validator("label_from")
+    @classmethod
+    def _check_place(cls, place: str, info: ValidationInfo) -> str:
+        if info.data.get("label_column"):
+            raise UsageError("label_from takes labels from paths, and label_column from a table. Give one of them.")
+        with suppress(re.error):
+            if place in LABEL_PLACES or re.compile(place).groups == 1:
+                return place
+        raise UsageError(
+            f"label_from should be {', '.join(LABEL_PLACES)}, or a regular expression with one group, "
+            f"but is {place!r:.80}."
+        )
+
+    @field_validator("tag_values", mode="before")
+    @classmethod
+    def _read_meanings(cls, given: Any) -> Any:
+        if not isinstance(given, Mapping):
+            return given
+        meanings = {"0": 0, "1": 1, "False": 0, "True": 1}
+        return {
+            tag_value("" if value is None else str(value)): meanings.get(str(meaning), meaning)
+            for value, meaning in given.items()
+        }
+
+    @field_validator("text_encoding")
+    @classmethod
+    def _check_encoding(cls, name: str) -> str:
+        try:
+            b"a".decode(name, "ignore")
+        except (LookupError, ValueError):
+            raise UsageError(
+                f'text_encoding should be a name such as "shift_jis" or "gbk", but is {name!r:.80}.'
+            ) from None
+        canonical = codecs.lookup(name).name
+        return {"shift_jis": "cp932", "euc_kr": "cp949", "gb2312": "gbk"}.get(
+            canonical, canonical
+        )  # as Windows has them
 
     @field_validator("images", mode="before")
     @classmethod
@@ -151,8 +262,9 @@ class PrepareOptions(DatasetOptions):
     """Where the images come from, and where the dataset goes."""
 
     source: Unchecked[PathLike | DataFrame | Any] = Field(kw_only=False)
-    """The images. It may be a folder of class folders, a label table, an archive, or files of Parquet, TFRecords or
-    IDX. It may also be a Spark or pandas DataFrame, an array of images, or a pair of arrays `(images, labels)`."""
+    """The images. It may be a folder of class folders, a label table, an archive, or files of Parquet, Arrow,
+    TFRecords, `.npz` or IDX. It may also be a Spark or pandas DataFrame, an array of images, or a pair of arrays
+    `(images, labels)`."""
 
     output: Unchecked[PathLike] = Field(kw_only=False)
     """The dataset's folder. The driver and all executors must reach it."""
@@ -162,8 +274,8 @@ class PrepareOptions(DatasetOptions):
     and a class without images is kept. By default they are the labels, sorted."""
 
     like: Unchecked[Dataset | PathLike | None] = None
-    """Another dataset, whose classes, image shape, resizing and encoding are taken. A class that it lacks is an
-    error."""
+    """Another dataset, whose classes, image shape, resizing, encoding, pixel range and bands are taken. A class that
+    it lacks is an error."""
 
     update: bool = False
     """Brings the dataset in `output` up to date with the source, as a new version. No image changes its split, and only
@@ -193,7 +305,9 @@ class PrepareOptions(DatasetOptions):
     @property
     def listed_classes(self) -> list[str] | None:
         """`classes`, as it is held once it has been checked."""
-        return None if self.classes is None else list(map(str, self.classes))
+        if self.classes is None:
+            return None
+        return [unicodedata.normalize("NFC", str(name)) if self.rendering else str(name) for name in self.classes]
 
 
 def in_split_order(names: Any) -> list[str]:

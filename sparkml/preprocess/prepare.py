@@ -12,11 +12,13 @@ from sparkml.dataset import ownership
 from sparkml.dataset.arrays import require_whole
 from sparkml.dataset.dataset import Dataset, as_dataset
 from sparkml.dataset.manifest import Manifest
+from sparkml.dataset.stored import StoredDataset
 from sparkml.errors import SparkMLError, some
 from sparkml.handles import inside
 from sparkml.logs import log, plural
 from sparkml.options import verb
-from sparkml.preprocess.classes import doubts
+from sparkml.preprocess import classes, doubts
+from sparkml.preprocess.deep.samples import Trait
 from sparkml.preprocess.making import Making
 from sparkml.preprocess.options import PrepareOptions
 from sparkml.preprocess.publish import Outcome, publish, settle
@@ -80,7 +82,7 @@ def _prepare(request: Request, workspace: Workspace, held: lease.Lease) -> Manif
     workspace.temporary.delete()
 
     source = open_source(options.source, request.options, workspace)
-    if old and _is_as_it_was(source, request, old):
+    if old and _is_as_it_was(source, request, StoredDataset(output, old)):
         return _up_to_date(old, workspace)
     making = Making(source, request, old, workspace)
     del source  # and with it the listing's files in the scratch folder
@@ -96,7 +98,7 @@ def _prepare(request: Request, workspace: Workspace, held: lease.Lease) -> Manif
     what = f"version {manifest.version} ({manifest.changes}), with " if old else ""
     seconds = duration(time.monotonic() - started)
     log.info(f"Wrote {what}{plural(manifest.images, 'image')} to {output} in {seconds}. See {manifests.REPORT} there.")
-    for warning in (*news, *doubts(manifest)):
+    for warning in (*news, *classes.doubts(manifest)):
         log.warning(warning)
     return manifest
 
@@ -108,11 +110,15 @@ def _require_whole(folder: Location, manifest: Manifest) -> None:
             require_whole(folder, shard)
 
 
-def _is_as_it_was(source: Source, request: Request, old: Manifest) -> bool:
-    """Whether the listing alone shows that there is nothing to do."""
-    if source.stamp is None or source.stamp != old.request["stamp"]:
+def _is_as_it_was(source: Source, request: Request, old: StoredDataset) -> bool:
+    """Whether the listing alone shows that there is nothing to do. An update also tries the rejected files again."""
+    stored = old.manifest.request
+    if source.stamp is None or source.stamp != stored["stamp"]:
         return False
-    return not request.options.update or (request.is_recorded_in(old) and source.changed == old.request.get("changed"))
+    if not request.options.update:
+        return True
+    is_untouched = request.is_recorded_in(old.manifest) and source.changed == stored.get("changed")
+    return is_untouched and not old.table_length("rejected")
 
 
 def _up_to_date(manifest: Manifest, workspace: Workspace) -> Manifest:
@@ -140,12 +146,26 @@ def _warnings(outcome: Outcome, request: Request) -> list[str]:
     unopened = ignored.where(lambda table: pc.equal(table["reason"], archives.UNOPENED))
     if packed := unopened.head(1000)["id"].to_pylist():
         warnings.append(
-            f"Did not open {some(packed)}. An archive among loose images, or inside another, has to be unpacked first."
+            f"Did not open {some(packed)}. An archive among images, or three deep, has to be unpacked first."
         )
     if conflicts := twins.where(lambda table: table["conflict"]).head(2)["id"].to_pylist():
         warnings.append(f"Some identical files have different labels, such as {' and '.join(conflicts)}.")
-    if (lost := outcome.contents.lost_colour) and not request.recorded["channels"]:
+    if (lost := outcome.contents.traits[Trait.LOST_COLOUR]) and not request.recorded["channels"]:
         way_out = "prepare it again with channels=3 and overwrite=True" if outcome.old else "set channels=3"
         cause = "The dataset is grey" if outcome.old else "The sample was all grey"
         warnings.append(f"{cause}, so {plural(lost, 'colour image')} became grey. To keep colour, {way_out}.")
-    return warnings
+    if (
+        outcome.old
+        and outcome.changes
+        and 2 * (outcome.changes.changed + outcome.changes.relabelled) > outcome.old.images
+    ):
+        warnings.append(
+            "Most images have other pixels or labels than before. If this was the wrong source, update from the right "
+            f"one. Version {outcome.old.version} is as it was."
+        )
+    contents, recipe = outcome.contents, outcome.recipe
+    samples = [sample.thumbnail for sample in contents.samples]
+    return [
+        *warnings,
+        *doubts.about_pixels(samples, contents.traits, contents.decoded, recipe.rendering, bool(recipe.transform)),
+    ]

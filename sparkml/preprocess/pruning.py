@@ -13,7 +13,6 @@ from sparkml.preprocess.workspace import Workspace
 from sparkml.slots.lease import Lease
 from sparkml.storage import Location
 from sparkml.storage.causes import stopping_plainly
-from sparkml.storage.ledger import File
 
 
 @dataclass(frozen=True)
@@ -54,13 +53,9 @@ def prune(folder: Location, keep: int, agree: Callable[[Pruning], bool]) -> Prun
         removed, ledger = earlier[: max(0, len(earlier) + 1 - keep)], ownership.ledger_of(folder)
         needed = dict.fromkeys(ownership.files_of(newest))
         shards: set[Shard] = set(newest.shards)
-        for version in earlier:
-            manifest = versions.read_earlier(folder, version)
-            files = [File(versions.kept_name(NAME, version)), *ownership.files_of(manifest)]
-            ledger.adopt(files)  # the ledger may have been lost in a copy
-            if version not in removed:
-                needed |= dict.fromkeys(files)
-                shards.update(manifest.shards)
+        for manifest in (versions.read_earlier(folder, version) for version in earlier[len(removed) :]):
+            needed |= dict.fromkeys(ownership.files_of_earlier(manifest))
+            shards.update(manifest.shards)
 
         sizes = {entry.name: entry.size for entry in folder.entries()}
         sizes |= {CATALOG + entry.name: entry.size for entry in (folder / CATALOG.rstrip("/")).entries()}

@@ -14,12 +14,11 @@ from pyarrow import parquet
 from sparkml.backbones import features
 from sparkml.dataset import interop, ownership, versions
 from sparkml.dataset.manifest import CATALOG, NAME, REPORT, TRANSFORM, Changes, Manifest
-from sparkml.dataset.stored import StoredDataset
 from sparkml.errors import SparkMLError
 from sparkml.logs import log
 from sparkml.preprocess import report
 from sparkml.preprocess.contents import Contents
-from sparkml.preprocess.drafts import Drafts, Recipe
+from sparkml.preprocess.drafts import Recipe
 from sparkml.preprocess.rows import Rows
 from sparkml.preprocess.shards import Shards, described
 from sparkml.preprocess.workspace import Workspace
@@ -35,7 +34,6 @@ class Outcome:
 
     Attributes:
         recipe: How the pixels were made.
-        drafts: Where they are.
         label_kind: The name of the kind of the labels.
         classes: The classes, in label order.
         shards: The shards.
@@ -48,7 +46,6 @@ class Outcome:
     """
 
     recipe: Recipe
-    drafts: Drafts
     label_kind: str | None
     classes: list[str]
     shards: Shards
@@ -64,15 +61,11 @@ def publish(outcome: Outcome, workspace: Workspace, lease: Lease) -> Manifest:
     """Writes the dataset's other files, and moves everything into its folder."""
     output, old, manifest = workspace.output, outcome.old, _describe(outcome)
     waiting, staged = dict(outcome.shards.waiting), _staged(manifest, workspace)
-    kept: list[File] = []
-    if old and not _is_new_version(manifest, old, outcome, output):
-        manifest = _with_new_catalog(old, manifest)
-    else:
-        _stage_files(manifest, outcome, workspace, waiting)
-        if outcome.departed:
-            name = _stage_table(f"{CATALOG}departed", outcome.departed, manifest, waiting)
-            manifest = replace(manifest, departed=name)
-        kept = _stage_kept(old, workspace, waiting) if old else []
+    is_new_version = old is not None and manifest.version > old.version
+    _stage_files(manifest, outcome, workspace, waiting)
+    if outcome.departed:
+        manifest = replace(manifest, departed=_stage_table(f"{CATALOG}departed", outcome.departed, manifest, waiting))
+    kept = _stage_kept(old, workspace, waiting) if old and is_new_version else []
     manifest.write(staged)
 
     # Only moves are left, which on a disk need no space. Until the manifest is in place, only names that follow from
@@ -106,10 +99,14 @@ def _describe(outcome: Outcome) -> Manifest:
     shape = (geometry.height, geometry.width, geometry.channels)
     content = (shape, outcome.classes, [(shard.split, shard.checksum) for shard in shards.shards])
     fingerprint = xxhash.xxh3_128_hexdigest(repr(content).encode())
-    carried = {}
+    carried, version, changes = {}, 1, None
     if old:
         names = [TRANSFORM, *([] if outcome.departed else [old.departed])]
-        names += interop.TFDS_FILES if fingerprint == old.fingerprint else ()
+        version, changes = old.version + 1, outcome.changes
+        # Files may only have been touched, or others rejected. The version then stays, with a new catalog and tables.
+        if (fingerprint, shards.shards) == (old.fingerprint, old.shards):
+            names += [*interop.TFDS_FILES, *old.tables.values()]  # a search may be reading those tables
+            version, changes = old.version, old.changes
         carried = {name: each for name, each in old.files.items() if name in names}
     return Manifest(
         encoding=outcome.recipe.encoding,
@@ -125,32 +122,19 @@ def _describe(outcome: Outcome) -> Manifest:
         tables={},
         fingerprint=fingerprint,
         request=outcome.request,
-        version=old.version + 1 if old else 1,
-        changes=outcome.changes,
+        version=version,
+        changes=changes,
         catalog=shards.catalog,
         departed=old.departed if old else None,
+        rendering=outcome.recipe.rendering,
     )
-
-
-def _is_new_version(manifest: Manifest, old: Manifest, outcome: Outcome, output: Location) -> bool:
-    if (manifest.fingerprint, manifest.shards) != (old.fingerprint, old.shards):
-        return True
-    return StoredDataset(output, old).table_length("rejected") != outcome.tables["rejected"].count()
-
-
-def _with_new_catalog(old: Manifest, new: Manifest) -> Manifest:
-    """Files may have been touched or copied, and nothing else. The next update then need not read them again."""
-    outdated = set((old.catalog or {}).values())
-    files = {name: each for name, each in old.files.items() if name not in outdated}
-    files |= {name: new.files[name] for name in (new.catalog or {}).values()}
-    return replace(old, files=files, catalog=new.catalog, request=new.request)
 
 
 def _stage_files(manifest: Manifest, outcome: Outcome, workspace: Workspace, waiting: dict[str, Location]) -> None:
     """Writes the tables, the report and what else there is, and adds them to the manifest."""
     for title, rows in outcome.tables.items():
         manifest.tables[title] = _stage_table(title, rows, manifest, waiting)
-    files = {REPORT: report.dataset_report(manifest, outcome.contents, outcome.tables, outcome.drafts)}
+    files = {REPORT: report.dataset_report(workspace.output.name, manifest, outcome.contents, outcome.tables)}
     if outcome.old is None:
         files |= interop.tfds_files(workspace.output.name, manifest, outcome.contents.always_present)
         if outcome.recipe.transform:
@@ -210,6 +194,8 @@ def settle(manifest: Manifest, workspace: Workspace) -> None:
         ledger.commit(files)
         features.delete_outdated(output, manifest.shards)
         return
+    # The ledger lists the earlier versions' files already, except for the two that the last update made of its
+    # predecessor. Those are still spare. Any other spare file is from a call that failed, and goes.
     replaced = {*(file.name for file in files), *interop.TFDS_FILES}
     just_kept = [versions.kept_name(name, manifest.version - 1) for name in (NAME, REPORT)]
     earlier = [*ledger.files, *(file for file in ledger.spare if file.name in just_kept)]

@@ -5,11 +5,9 @@ from __future__ import annotations
 from collections import Counter
 from typing import Any
 
-from sparkml.dataset import pixels
 from sparkml.dataset.manifest import Manifest
 from sparkml.pages import inline_image, render
 from sparkml.preprocess.contents import Contents
-from sparkml.preprocess.drafts import Drafts
 from sparkml.preprocess.rows import Rows
 
 # The most that the page shows.
@@ -17,8 +15,8 @@ _ROWS = 200  # of each table
 _CLASSES = 1000
 
 
-def dataset_report(manifest: Manifest, contents: Contents, tables: dict[str, Rows], drafts: Drafts) -> bytes:
-    """The page. `tables` are `rejected`, `ignored` and `duplicates`, and `drafts` has the pixels of the samples."""
+def dataset_report(name: str, manifest: Manifest, contents: Contents, tables: dict[str, Rows]) -> bytes:
+    """The page of the dataset called `name`. `tables` are `rejected`, `ignored` and `duplicates`."""
     counts: Counter[str] = Counter()
     for shard in manifest.shards:
         counts[shard.split] += shard.records
@@ -30,15 +28,13 @@ def dataset_report(manifest: Manifest, contents: Contents, tables: dict[str, Row
     ]
 
     sheets: dict[str | None, list[dict[str, str]]] = {}
-    for sample, stored in zip(contents.samples.to_pylist(), drafts.images_of(contents.samples), strict=True):
-        image = pixels.to_pillow(pixels.decode(stored, manifest.encoding, manifest.shape))
-        image.thumbnail((96, 96))
-        title = None if sample["class"] is None else manifest.classes[sample["class"]]
-        sheets.setdefault(title, []).append({"id": sample["id"], "address": inline_image(image)})
+    for sample in contents.samples:
+        title = None if sample.label is None else manifest.classes[sample.label]
+        sheets.setdefault(title, []).append({"id": sample.id, "address": inline_image(sample.thumbnail)})
 
     return render(
         "dataset.html",
-        title=f"Dataset {drafts.output.name}",
+        title=f"Dataset {name}",
         manifest=manifest,
         counts=counts,
         classes=classes[:_CLASSES],

@@ -19,7 +19,15 @@ _UNRECORDED = {
     *("source", "output", "like", "spark", "images", "transform"),
     *("overwrite", "update", "max_rejected", "max_removed"),
 }
-_FREE_IN_UPDATES = ("image_column", "label_column", "classes", "like")  # these say how the source is read
+_FREE_IN_UPDATES = (
+    "image_column",
+    "label_column",
+    "label_from",
+    "tag_values",
+    "text_encoding",
+    "classes",
+    "like",
+)  # these say how the source is read
 
 
 def digest(*values: object) -> str:
@@ -62,7 +70,8 @@ class Request:
         keys = list(self.recorded)
         if options.update:
             height, width, channels = old.shape
-            found = {"size": [height, width], "channels": channels, "encoding": old.encoding}
+            found: dict[str, Any] = {"size": [height, width], "channels": channels, "encoding": old.encoding}
+            found["pixel_range"] = list(old.rendering.pixel_range or ()) if old.rendering else ...
             found["label_kind"] = old.label_kind or "none"
             given = [key for key in keys if key in options.model_fields_set or key == "transform"]
             keys = [key for key in given if key not in _FREE_IN_UPDATES and self.recorded[key] != found.get(key, ...)]
@@ -71,6 +80,8 @@ class Request:
             for key in keys
             if before.get(key) != self.recorded[key]
         ]
+        if options.update and before.get("transform") and not self.transform:
+            raise SparkMLError(f"{output} was prepared with a transform. Give the same one to update it.")
         if self.transform and (names := changed_names(old.request.get("transform_values", {}), self.transform.values)):
             changes.append(f"the transform uses other values of {some(names)}")
         if changes:
@@ -83,9 +94,10 @@ class Request:
                 f"{output} already holds a different dataset: {'; '.join(changes)}. "
                 f"{way_out} overwrite=True (--overwrite) to replace it, or choose another output."
             )
+        options = options.rendered_as(old.rendering)
         if not options.update:
-            return self
-        inherited = ("splits", "group_by", "seed", "label_kind", "image_column", "label_column")
+            return replace(self, options=options)
+        inherited = {"splits", "group_by", "seed", "label_kind", *_FREE_IN_UPDATES} - {"classes", "like"}
         taken = {key: before[key] for key in inherited if key not in options.model_fields_set}
         recorded = before | {key: self.recorded[key] for key in _FREE_IN_UPDATES if key in options.model_fields_set}
         return replace(self, options=options.model_copy(update=taken), recorded=recorded)
@@ -121,11 +133,15 @@ def _like(like: Manifest, options: PrepareOptions) -> PrepareOptions:
             ("classes",),
         )
     height, width, channels = like.shape
-    taken = {"size": (height, width), "channels": channels, "resize": like.resize}
+    taken: dict[str, Any] = {"size": (height, width), "channels": channels, "resize": like.resize}
     for name in taken.keys() & options.model_fields_set:
         if getattr(options, name) != taken[name]:
             raise UsageError(
                 f"{name} is {getattr(options, name)}, but `like` has {taken[name]}. Leave one out.", (name,)
             )
+    for name in {"pixel_range", "bands"} & options.model_fields_set:
+        if (theirs := getattr(like.rendering, name, None)) != getattr(options, name):
+            raise UsageError(f"{name} is {getattr(options, name)}, but `like` has {theirs}. Leave one out.", (name,))
     defaults = {"encoding": like.encoding, "label_kind": like.label_kind}
-    return options.model_copy(update=taken | {key: defaults[key] for key in defaults.keys() - options.model_fields_set})
+    taken |= {key: defaults[key] for key in defaults.keys() - options.model_fields_set}
+    return options.model_copy(update=taken).rendered_as(like.rendering)

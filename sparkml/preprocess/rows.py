@@ -10,7 +10,6 @@ rows, and refer to nothing that cannot be pickled.
 
 from __future__ import annotations
 
-import logging.handlers
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -22,7 +21,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sparkml.errors import SparkMLError
-from sparkml.logs import log
 from sparkml.preprocess.parts import Part, ScratchFolder, Step, Written, fetched, joined, parts_of, write_parts
 from sparkml.preprocess.workspace import TASKS_PER_CORE, Workspace
 
@@ -68,6 +66,18 @@ class Rows:
             title, lambda table: write_parts(folder.path, work(table), most), inputs, tasks_per_core
         )
         return cls.in_folder(workspace, folder, (file for result in results for file in result))
+
+    @classmethod
+    def made_at_once(cls, workspace: Workspace, make: Callable[[], tuple[pa.Table, _Answer]]) -> tuple[Rows, _Answer]:
+        """The rows that one task makes, and the small JSON value that it gives with them."""
+        folder, most = workspace.folder_for_parts(), workspace.part_size
+
+        def work() -> tuple[list[Written], _Answer]:
+            table, answer = make()
+            return write_parts(folder.path, [table], most), answer
+
+        files, answer = workspace.run_one(BOOKKEEPING, work)
+        return cls.in_folder(workspace, folder, files), answer
 
     @classmethod
     def loaded(cls, workspace: Workspace, title: str, read: Callable[[int], pa.Table], sizes: Sequence[int]) -> Rows:
@@ -210,19 +220,7 @@ class Rows:
         if rows.held is not None:
             return read(iter([rows.held]))
         parts = rows.parts
-
-        def work(_: pa.Table) -> tuple[_Answer, list[tuple[int, str]]]:
-            said = logging.handlers.BufferingHandler(capacity=1000)
-            log.addHandler(said)
-            try:
-                return read(map(Part.read, parts)), [(each.levelno, each.getMessage()) for each in said.buffer]
-            finally:
-                log.removeHandler(said)
-
-        [(answer, messages)] = self.workspace.run(BOOKKEEPING, work, [Part.holding(pa.table({"task": [0]}))])
-        for level, message in messages:
-            log.log(level, message)
-        return answer
+        return self.workspace.run_one(BOOKKEEPING, lambda: read(map(Part.read, parts)))
 
     def whole(self, step: Callable[[pa.Table], tuple[pa.Table, _Answer]]) -> tuple[Rows, _Answer]:
         """Gives one task the whole table, which should be a summary. It returns rows, and a small JSON value."""
@@ -230,14 +228,8 @@ class Rows:
         if rows.held is not None:
             table, answer = step(rows.held)
             return Rows.of(self.workspace, table), answer
-        folder, most, empty = self.workspace.folder_for_parts(), self.workspace.part_size, rows.schema.empty_table()
-
-        def read(tables: Iterator[pa.Table]) -> tuple[list[Written], _Answer]:
-            table, answer = step(joined([empty, *tables]))
-            return write_parts(folder.path, [table], most), answer
-
-        files, answer = rows.streamed(read)
-        return Rows.in_folder(self.workspace, folder, files), answer
+        parts, empty = rows.parts, rows.schema.empty_table()
+        return Rows.made_at_once(self.workspace, lambda: step(joined([empty, *map(Part.read, parts)])))
 
 
 def with_columns(table: pa.Table, columns: dict[str, Any]) -> pa.Table:

@@ -147,38 +147,51 @@ def _codes(column: pa.ChunkedArray) -> np.ndarray:
 
 def _solve(plan: _Splits, cells: pa.Table) -> tuple[pa.Table, _Solution]:
     """The split of each node that has one as a whole, and what is to become of the single images."""
-    given, kept = cells[_GIVEN].to_numpy(), cells[_KEPT].to_numpy()
     are_bridged = pc.any(pc.not_equal(cells[_NODE], cells[_LINK])).as_py()  # by twins that are in two groups
     groups = splits.join_groups(*(_codes(cells[name]) for name in ([_NODE, _LINK] if are_bridged else [_NODE])))
-
-    # A group that an earlier version has a part of takes all its new images to that part's split.
-    homes = np.full(groups.max() + 1, len(plan.names))
-    np.minimum.at(homes, groups[kept != FREE], kept[kept != FREE])
-    is_bound = homes[groups] < len(plan.names)
-    chosen = np.where(kept != FREE, kept, np.where(is_bound, homes[groups], given))
-    is_ours = (kept == FREE) & (is_bound | (given == FREE))
-    # A group with a foot in one of the source's other splits stays in train, so that no choice of ours adds a leak.
-    if "train" in plan.shares:
-        chosen[(chosen == FREE) & np.isin(groups, groups[given != FREE])] = plan.names.index("train")
-
-    share_of = np.full(len(plan.names) + 1, FREE)  # the last entry is what FREE finds
-    share_of[plan.of_shares] = np.arange(len(plan.shares))
-    rows = np.flatnonzero((chosen == FREE) | (share_of[chosen] != FREE))
-    singles, empty = np.zeros((0, len(plan.shares)), np.int64), []
     has_node = cells[_NODE].is_valid().to_numpy(zero_copy_only=False)
-    if len(rows):
-        strata, counts, hashes = (cells[name].to_numpy()[rows] for name in (_STRATUM, COUNT, _HASH))
-        counted = splits.Cells(strata, np.where(has_node, groups, ALONE)[rows], share_of[chosen[rows]], counts, hashes)
-        picks, singles = splits.assign(np.array(list(plan.shares.values())), counted)
-        chosen[rows] = np.where(picks == FREE, FREE, plan.of_shares[picks])
-        empty = [name for at, name in enumerate(plan.shares) if at not in picks and not singles[:, at].any()]
+    chosen, is_bound = _predetermined(plan, cells, groups)
+    chosen, singles, empty = _fill_shares(plan, cells, np.where(has_node, groups, ALONE), chosen)
 
     pairs = np.unique((groups * len(plan.names) + chosen)[chosen != FREE])  # one for each group and split that meet
     leaks = int((np.bincount(pairs // len(plan.names)) > 1).sum())
+    follows_node = (cells[_KEPT].to_numpy() == FREE) & (is_bound | (cells[_GIVEN].to_numpy() == FREE))
     nodes = pa.table({_NODE: cells[_NODE], _JOINS: chosen, _IS_BOUND: is_bound})
-    return nodes.filter(pa.array(has_node & is_ours & (chosen != FREE))), _Solution(
-        singles.ravel().tolist(), empty, leaks
+    return nodes.filter(pa.array(has_node & follows_node & (chosen != FREE))), _Solution(singles, empty, leaks)
+
+
+def _predetermined(plan: _Splits, cells: pa.Table, groups: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The split that each cell has to get, or FREE; and whether an earlier version has a part of its group."""
+    given, kept = cells[_GIVEN].to_numpy(), cells[_KEPT].to_numpy()
+    nowhere = len(plan.names)
+    homes = np.full(groups.max() + 1, nowhere)
+    np.minimum.at(homes, groups[kept != FREE], kept[kept != FREE])
+    is_bound = homes[groups] != nowhere
+    chosen = np.where(kept != FREE, kept, np.where(is_bound, homes[groups], given))
+    # A group with a foot in one of the source's other splits stays in train, so that no choice of ours adds a leak.
+    if "train" in plan.shares:
+        chosen[(chosen == FREE) & np.isin(groups, groups[given != FREE])] = plan.names.index("train")
+    return chosen, is_bound
+
+
+def _fill_shares(
+    plan: _Splits, cells: pa.Table, groups: np.ndarray, chosen: np.ndarray
+) -> tuple[np.ndarray, list[int], list[str]]:
+    """`chosen` with the free groups placed, and then `singles` and `empty` as `_Solution` has them."""
+    shares = np.full(len(chosen), FREE)  # `splits.assign` numbers only the splits that are ours to fill
+    for share, split in enumerate(plan.of_shares):
+        shares[chosen == split] = share
+    rows = np.flatnonzero((chosen == FREE) | (shares != FREE))
+    if not len(rows):
+        return chosen, [], []
+    strata, counts, hashes = (cells[name].to_numpy()[rows] for name in (_STRATUM, COUNT, _HASH))
+    picks, singles = splits.assign(
+        np.array(list(plan.shares.values())), splits.Cells(strata, groups[rows], shares[rows], counts, hashes)
     )
+    placed = chosen.copy()
+    placed[rows] = np.where(picks == FREE, FREE, plan.of_shares[picks])
+    empty = [name for at, name in enumerate(plan.shares) if at not in picks and not singles[:, at].any()]
+    return placed, singles.ravel().tolist(), empty
 
 
 def _settled(items: pa.Table) -> np.ndarray:

@@ -7,8 +7,8 @@ import os
 import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -28,6 +28,15 @@ from sparkml.storage import Location, ledger
 # What operating systems and editors leave lying about: `.DS_Store`, `._a.jpg`, `.ipynb_checkpoints`, `Thumbs.db`.
 _LITTER = r"(?i)(^|/)(\.|(__macosx|__pycache__|thumbs\.db|desktop\.ini|@eadir|\$recycle\.bin)(/|$))"
 SMALLEST_SHARE, _LARGEST_SHARE = 4 * 2**20, 512 * 2**20  # bytes
+_SHARES_IN_A_LOOK = 16
+
+
+class Outer(NamedTuple):
+    """Archives that hold archives: what to call them, their size, and the size of all those inside."""
+
+    name: str
+    size: int
+    inner_size: int
 
 
 class Share(NamedTuple):
@@ -41,6 +50,7 @@ class Share(NamedTuple):
         number: Which of the file's equal shares this is, from 0.
         of: How many of those there are.
         temporary: The folder for spools.
+        outer: The archive that it was taken out of, if any.
     """
 
     path: Location
@@ -50,6 +60,10 @@ class Share(NamedTuple):
     number: int
     of: int
     temporary: Location
+    outer: Outer | None = None
+
+    def __str__(self) -> str:
+        return f"{self.name} in {self.outer.name}" if self.outer else str(self.path)
 
     def among(self, total: int) -> range:
         """This share of so many rows, members or bytes."""
@@ -115,7 +129,8 @@ class Tree:
     def shares(self, files: pa.Table, can_divide: Callable[[Location], bool]) -> list[Share]:
         """Deals these files out. A large one that `can_divide` is cut into several shares, to keep all cores busy."""
         per_core = pc.sum(files["size"]).as_py() / self.files.workspace.cores
-        share_bytes, shares = min(_LARGEST_SHARE, max(SMALLEST_SHARE, per_core)), []
+        largest = min(_LARGEST_SHARE, (self.files.workspace.most_bytes or math.inf) / _SHARES_IN_A_LOOK)
+        share_bytes, shares = min(largest, max(SMALLEST_SHARE, per_core)), []
         for whole in self.whole_files(files):
             count = math.ceil(whole.size / share_bytes)
             count = count if count > 1 and can_divide(whole.path) else 1
@@ -124,6 +139,9 @@ class Tree:
 
     def read_shares(self, title: str, shares: list[Share], read: Callable[[Share], pa.Table]) -> Rows:
         """The rows that `read` gives for each share, in tasks. `title` is shown meanwhile."""
+        workspace, total = self.files.workspace, sum(share.size / share.of for share in shares)
+        if workspace.most_bytes and total > workspace.most_bytes and len(shares) > 1:
+            shares, workspace.has_skipped = shares[:: math.ceil(total / workspace.most_bytes)], True
         inputs = [Part.holding(pa.table({"share": [at]})) for at in range(len(shares))]
         return Rows.made(
             self.files.workspace, title, lambda one: [read(shares[one["share"][0].as_py()])], inputs, TASKS_PER_CORE
@@ -145,11 +163,23 @@ def without_litter(files: Rows) -> tuple[Rows, Rows]:
     return files.unless(_matches(_LITTER)) if litter.count() else files, litter
 
 
-def list_tree(source: Location, workspace: Workspace) -> Tree:
-    """A single file lists as a tree of one."""
+def list_tree(source: Location, workspace: Workspace, encoding: str | None) -> Tree:
+    """A single file lists as a tree of one. `encoding` is that of the names that are not UTF-8, if it is known."""
     if source not in workspace.trees:
-        workspace.trees[source] = _list(source, workspace)
+        tree = _list(source, workspace)
+        files = tree.files.with_column("id", partial(_decoded, encoding)).stored() if encoding else tree.files
+        workspace.trees[source] = replace(tree, files=files)
     return workspace.trees[source]
+
+
+def _decoded(encoding: str, files: pa.Table) -> pa.Array:
+    def decoded(part: bytes) -> str:
+        try:
+            return part.decode()
+        except UnicodeError:
+            return part.decode(encoding, "backslashreplace")
+
+    return pa.array(["/".join(map(decoded, path.split(b"/"))) for path in files["path"].to_pylist()], pa.string())
 
 
 def _list(source: Location, workspace: Workspace) -> Tree:

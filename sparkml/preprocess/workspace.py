@@ -14,6 +14,7 @@ from typing import Any, NoReturn
 import pyarrow as pa
 from typing_extensions import override
 
+from sparkml.logs import gathered, log
 from sparkml.preprocess.parts import Files, Part, PartSize, ScratchFolder, fetched, write_table
 from sparkml.reports.progress import counting
 from sparkml.spark.checks import require_shared, unshared
@@ -27,6 +28,7 @@ WAY_ON = "Nothing was published. Run the same command again to go on."
 TASKS_PER_CORE = 4  # enough to even out the load; a task costs tens of milliseconds
 _PARTS_PER_TASK = 16  # the most, so that a lost task costs little
 _IMAGES_WORTH_A_TASK = 1000
+_MOST_MESSAGES = 5  # of one job
 PART_SIZE = PartSize()
 
 
@@ -44,6 +46,8 @@ class Workspace:
         temporary: All other working files.
         trees: The folders that have been listed.
         part_size: The most of a table that a task, or the driver, holds at a time.
+        most_bytes: About how much is read of files that hold many images, if a look at some is enough.
+        has_skipped: Whether that has left any out.
     """
 
     def __init__(self, output: Location, spark: Any) -> None:
@@ -52,6 +56,8 @@ class Workspace:
         self.temporary = output / SCRATCH / "temporary"
         self.trees: dict[Location, Any] = {}
         self.part_size = PART_SIZE
+        self.most_bytes: int | None = None
+        self.has_skipped = False
         self._spark = spark
         self._cores = 0
 
@@ -121,7 +127,7 @@ class Workspace:
 
         Args:
             title: What the user is told is going on.
-            work: It returns a small JSON value. It may run twice, or twice at once.
+            work: It returns a small JSON value. It may run twice, or twice at once. The driver repeats what it logs.
             parts: Its inputs.
             tasks_per_core: More than 1 evens out the load, where that is worth what a task costs.
 
@@ -138,18 +144,25 @@ class Workspace:
             if not (done.path / "begun").exists():
                 raise unshared(output)
             results = []
+            messages: list[tuple[int, str]] = []
             for index in range(number, len(inputs), tasks):
-                with stopping_plainly(output, WAY_ON):
+                with stopping_plainly(output, WAY_ON), gathered(messages):
                     results.append(work(inputs[index].read()))
                     (done.path / str(index)).write(b"")
-            return json.dumps(results)
+            return json.dumps([results, messages[:_MOST_MESSAGES]])
 
         def rows_done() -> int:
             return sum(inputs[int(name)].rows for name in done.path.names() if name.isdigit())
 
         with counting(title, sum(part.rows for part in inputs)) as show:
             by_task = list(map(json.loads, self._run_tasks(title, task, tasks, lambda: show(rows_done()))))
-        return [by_task[index % tasks][index // tasks] for index in range(len(inputs))]
+        for level, message in list(dict.fromkeys(tuple(each) for _, said in by_task for each in said))[:_MOST_MESSAGES]:
+            log.log(level, message)
+        return [by_task[index % tasks][0][index // tasks] for index in range(len(inputs))]
+
+    def run_one(self, title: str, work: Callable[[], Any]) -> Any:
+        """`run`, for work that needs no part and is done by one task."""
+        return self.run(title, lambda _: work(), [Part.holding(pa.table({"task": [0]}))])[0]
 
     def _run_tasks(self, title: str, task: Callable[[int], str], count: int, tick: Callable[[], None]) -> list[str]:
         return self.finish(title, self.session.start(task, count, f"sparkml: {title}"), tick)

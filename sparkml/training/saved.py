@@ -13,6 +13,7 @@ from sparkml.card import BackbonePin, Card, Framework, TrainingData
 from sparkml.dataset.manifest import TRANSFORM
 from sparkml.handles import inside
 from sparkml.model_folder import backbone_folder
+from sparkml.rendering import Rendering
 from sparkml.storage import Local
 from sparkml.training.estimator import saving as estimator_saving
 from sparkml.training.keras import rebuilding
@@ -51,13 +52,16 @@ def describe(
             resize=manifest.resize,
             encoding=manifest.encoding,
             transform=manifest.transform_digest,
+            rendering=manifest.rendering,
             takes_images=reading.takes_images_of(trial.data),
             dataset=TrainingData(trial.data.path, manifest.fingerprint),
         )
         if TRANSFORM in manifest.files and not (folder / TRANSFORM).exists():
             (folder / TRANSFORM).write_bytes((data.folder / TRANSFORM).read())
     elif reading.own_shape:
-        card = replace(card, shape=reading.own_shape, resize="crop", encoding="raw", takes_images=True)
+        card = replace(
+            card, shape=reading.own_shape, resize="crop", encoding="raw", rendering=Rendering(), takes_images=True
+        )
     card.write(folder)
 
 

@@ -189,6 +189,8 @@ class SearchCall:
         if given is None or used is None or is_forced or inside(given).petastorm:
             return
         own = version_with(given, used.fingerprint)
+        if own is None and used.path == given.path and used.version < given.version:
+            log.warning(f"The search began on version {used.version} of {given.path}, which has been pruned.")
         if own is not None and own is not given:
             log.info(
                 f"The search stays on version {own.version} of {own.path}, which it began with. To search on version "

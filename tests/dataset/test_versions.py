@@ -115,6 +115,7 @@ def test_pruning_says_what_it_frees_and_frees_just_that(capsys):
 def test_overwrite_starts_again_from_version_1():
     sparkml.prepare(write_classes("in"), "out")
     grow(0)
+    shutil.rmtree("out/.sparkml")  # as in a copy that left hidden folders out
     data = sparkml.prepare("in", "out", overwrite=True)
     assert data.version == 1 and stored_files() == files_of(data)
     for version, message in ((2, "has no version 2"), (0, "at least 1"), ("1", "whole number")):

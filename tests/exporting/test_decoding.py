@@ -4,27 +4,29 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from imagecodecs import png_encode
 from PIL import Image
 
 from sparkml.card import Card
 from sparkml.dataset import pixels
-from sparkml.preprocess import images
+from sparkml.preprocess import images, viewing
+from sparkml.rendering import Rendering
 from tests.helpers import encoded, picture, shared
 
 pytestmark = pytest.mark.slow
 
 
-def difference(files, shape=(48, 64, 3), resize="crop", encoding="raw"):
+def difference(files, shape=(48, 64, 3), resize="crop", encoding="raw", rendering=None):
     """For each file, by how many of 255 levels its pixels differ on average."""
     import tensorflow as tf
 
     from sparkml.exporting.decoding import pixels_of
 
-    card = Card(kind="keras", libraries={}, shape=shape, resize=resize, encoding=encoding)
+    card = Card(kind="keras", libraries={}, shape=shape, resize=resize, encoding=encoding, rendering=rendering)
     decode = tf.function(lambda file: pixels_of(file, card), [tf.TensorSpec((), tf.string)], autograph=False)
     found = {}
     for name, file in files.items():
-        fitted = images.prepared(file, images.Geometry(*shape, resize), None)[2]
+        fitted = viewing.prepared(file, images.Geometry(*shape, resize), None, rendering)
         expected = pixels.decode(pixels.encode(fitted, encoding), encoding, shape)
         found[name] = np.abs(decode(file).numpy().astype(int) - expected).mean()
     return found
@@ -60,6 +62,12 @@ def turned_every_way(size):
 )
 def test_a_photo_is_turned_and_resized_alike(size, options):
     assert not above(2 if "encoding" in options else 0.5, difference(turned_every_way(size), **options))
+
+
+def test_a_deep_png_gets_the_models_pixel_range():
+    grey = picture(0, 0, (48, 64))[:, :, 0].astype(np.uint16) * 45
+    files = {"grey": encoded(grey), "colour": png_encode(np.dstack([grey] * 3)), "8 bits": encoded(picture(0, 0))}
+    assert not above(0.5, difference(files, rendering=Rendering((100, 4095))))
 
 
 def test_real_files_of_every_format_that_tensorflow_reads():

@@ -124,7 +124,7 @@ def test_a_file_that_is_shared_between_tasks_gives_the_same_items(kind, monkeypa
     path, shares, spooled = CONTAINERS[kind](), [], archives._spooled
     whole = listed(path)
     assert len(whole.items) >= len(FILES)
-    monkeypatch.setattr(archives, "_spooled", lambda share: shares.append(share.of) or spooled(share))
+    monkeypatch.setattr(archives, "_spooled", lambda share, names: shares.append(share.of) or spooled(share, names))
     monkeypatch.setattr(tree, "SMALLEST_SHARE", 1)
     for count in (2, 7, 23):
         monkeypatch.setattr(tree, "_LARGEST_SHARE", os.path.getsize(path) // count + 1)

@@ -2,6 +2,7 @@
 
 import shutil
 from collections import Counter
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -10,7 +11,18 @@ import pytest
 from sparkml.labels import CLASS
 from sparkml.preprocess import images, sources
 from sparkml.preprocess.items import ITEM, Reader
-from sparkml.preprocess.sources import folders, idx, label_tables, packed, parquet, records
+from sparkml.preprocess.sources import (
+    arrow_files,
+    described_folders,
+    folders,
+    idx,
+    label_tables,
+    npz,
+    packed,
+    parquet,
+    records,
+    side_lists,
+)
 from sparkml.storage import locate
 from sparkml.tfrecord import example
 from sparkml.tfrecord.framing import frame
@@ -54,7 +66,38 @@ def write_label_table():
     put("in/metadata.csv", "file_name,label\n" + "".join(f"{at}.png,{each[1]}\n" for at, each in enumerate(EXAMPLES)))
 
 
+def write_arrow():
+    Path("in").mkdir()
+    pd.DataFrame([{"image": encoded(pixels), "label": label} for pixels, label in EXAMPLES]).to_feather("in/all.arrow")
+
+
+def write_npz():
+    Path("in").mkdir()
+    np.savez("in/all.npz", images=[pixels for pixels, _ in EXAMPLES], labels=[label for _, label in EXAMPLES])
+
+
+def write_described_folder():
+    rows = [{"key": f"{at:09}", "label": label, "status": "success"} for at, (_, label) in enumerate(EXAMPLES)]
+    for row, (pixels, _) in zip(rows, EXAMPLES, strict=True):
+        put(f"in/00000/{row['key']}.png", encoded(pixels))
+    put(
+        "in/00000.parquet", pd.DataFrame([*rows, {"key": "x", "label": 0, "status": "failed_to_download"}]).to_parquet()
+    )
+
+
+def write_side_lists():
+    for at, (pixels, _) in enumerate(EXAMPLES):
+        put(f"in/{at}.png", encoded(pixels))
+    lines = [f"{at}.png {label}\n" for at, (_, label) in enumerate(EXAMPLES)]
+    put("in/train.txt", "".join(lines[:6]))
+    put("in/val.txt", "".join(lines[6:]))
+
+
 WRITERS = {
+    arrow_files.read: write_arrow,
+    npz.read: write_npz,
+    described_folders.read: write_described_folder,
+    side_lists.read: write_side_lists,
     idx.read: write_idx_files,
     records.read: write_records,
     parquet.read: write_parquet,

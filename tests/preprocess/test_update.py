@@ -23,8 +23,8 @@ pytestmark = pytest.mark.usefixtures("here")
 @pytest.fixture
 def decoded(monkeypatch):
     """An entry for each image that is decoded for a record."""
-    calls, prepared = [], images.prepared
-    monkeypatch.setattr(images, "prepared", lambda *given: calls.append(1) or prepared(*given))
+    calls, fit = [], images.fit
+    monkeypatch.setattr(images, "fit", lambda *given: calls.append(1) or fit(*given))
     return calls
 
 
@@ -97,6 +97,28 @@ def test_an_update_with_nothing_new_makes_no_version_and_need_not_read_again(dec
         sparkml.prepare("in", "out")
 
 
+def test_rejected_and_ignored_files_are_listed_anew_and_tried_again(monkeypatch):
+    put(write_classes("in") / "red/bad.png", "")
+    first = update()
+    os.rename("in/red/bad.png", "in/red/worse.png")
+    put("in/notes.txt", "")
+    data = update()
+    assert (data.version, data.rejected["id"][0], data.ignored["id"][0]) == (1, "red/worse.png", "notes.txt")
+    assert first.rejected["id"][0] == "red/bad.png" and "worse" in data._repr_html_()
+    with monkeypatch.context() as patch:
+        patch.setattr(images, "MOST_PIXELS", 64)
+        put("in/red/worse.png", encoded(picture(2, 0, (9, 9)), "BMP"))
+        assert update().version == 1
+    assert changes(update()) == {"added": 1}
+
+
+def test_classes_that_are_all_spelled_anew_have_to_be_meant(said):
+    sparkml.prepare(write_classes("in", ["01", "02"]), "out")
+    with pytest.raises(SparkMLError, match=r"No image has any of the dataset's classes, 01, 02"):
+        update(write_classes("other", ["1", "2"]))
+    assert update("other", max_removed=1).classes == ["01", "02", "1", "2"] and "Most images have other" in said.text
+
+
 def test_a_change_that_keeps_the_size_and_the_time_is_noticed():
     write_classes("in")
     path = put("in/red/a.bmp", encoded(picture(2, 50), "BMP"))
@@ -146,7 +168,7 @@ def test_a_table_is_updated_by_its_cells_without_decoding(any_size, mixture, dec
     decoded.clear()
     data = update(source, max_rejected=0.2)
     assert changes(data).items() >= {"removed": 1, "relabelled": 1, "edited": 1}.items()
-    assert len(decoded) == len(data.rejected) == 1  # a reject is tried again
+    assert (decoded, len(data.rejected)) == ([], 1)
     after = records(data)
     assert (after["files/1.png"].pop("note"), data._manifest.columns["note"]) == ([b"a new column"], "text")
     assert after["files/0.png"].pop("label") != before["files/0.png"].pop("label")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import unicodedata
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
@@ -14,10 +15,24 @@ import pyarrow.compute as pc
 import xxhash
 
 from sparkml.errors import SparkMLError
-from sparkml.preprocess import hashing
+from sparkml.labels.cells import convert_each
+from sparkml.logs import log
+from sparkml.preprocess import doubts, hashing, path_labels
 from sparkml.preprocess.items import GROUP, Listing, with_ignored, with_labels
 from sparkml.preprocess.options import DatasetOptions
-from sparkml.preprocess.sources import folders, frames, idx, label_tables, packed, parquet, records
+from sparkml.preprocess.sources import (
+    arrow_files,
+    described_folders,
+    folders,
+    frames,
+    idx,
+    label_tables,
+    npz,
+    packed,
+    parquet,
+    records,
+    side_lists,
+)
 from sparkml.preprocess.tables.label_cells import with_label_column
 from sparkml.preprocess.tree import Tree, list_tree
 from sparkml.preprocess.workspace import Workspace
@@ -36,8 +51,12 @@ FILE_READERS: list[FileReader] = [
     idx.read,
     records.read,
     parquet.read,
+    arrow_files.read,
+    npz.read,
     packed.read,
     label_tables.read,
+    described_folders.read,
+    side_lists.read,
     folders.read,
 ]
 
@@ -60,15 +79,28 @@ class Source:
 def open_source(source: Any, options: DatasetOptions, workspace: Workspace) -> Source:
     """Lists what `prepare` takes as its `source`."""
     if not isinstance(source, str | os.PathLike):
-        return Source(None, 0, lambda: _as_asked(frames.read(source, options, workspace), options))
-    trees = [list_tree(locate(path), workspace) for path in filter(None, (source, options.images))]
+        return Source(None, 0, lambda: _as_asked(frames.read(source, _for_readers(options), workspace), options))
+    trees = [
+        list_tree(locate(path), workspace, options.text_encoding) for path in filter(None, (source, options.images))
+    ]
     stamp, changed = trees[0].files.plus(*(tree.files for tree in trees[1:])).streamed(_stamp)
     return Source(stamp, changed, partial(_read_files, trees[0], options, workspace))
 
 
 def _read_files(tree: Tree, options: DatasetOptions, workspace: Workspace) -> Listing:
-    listing = next(filter(None, (reader(tree, options, workspace) for reader in FILE_READERS)))
-    return _as_asked(with_ignored(listing, *tree.ignored), options)
+    listing = next(filter(None, (reader(tree, _for_readers(options), workspace) for reader in FILE_READERS)))
+    listing = _as_asked(with_ignored(listing, *tree.ignored), options)
+    if options.label_kind != "none" and listing.items.count():
+        for doubt in doubts.about_files(listing):
+            log.warning(doubt)
+        if listing.label_kind is None:
+            path_labels.doubt_file_names(listing.items)
+    return listing
+
+
+def _for_readers(options: DatasetOptions) -> DatasetOptions:
+    """Where `label_from` finds the labels afterwards, a reader is to look for none."""
+    return options if options.label_from in (None, "top_folder") else options.model_copy(update={"label_kind": "none"})
 
 
 def _as_asked(listing: Listing, options: DatasetOptions) -> Listing:
@@ -90,10 +122,33 @@ def _as_asked(listing: Listing, options: DatasetOptions) -> Listing:
             listing = replace(listing, items=items.with_column(GROUP, _innermost_folder))
     if options.label_kind == "none":
         return replace(listing, items=listing.items.drop("label"), label_kind=None)
+    if options.label_from and (options.label_from != "top_folder" or listing.has_columns) and items.count():
+        listing = path_labels.labelled_by(listing, options.label_from)
     if listing.label_kind and options.kind not in (None, listing.label_kind):
         labelled = with_label_column(listing.items, {"label": "label"}, options.kind, "the source")
-        return with_labels(replace(listing, items=labelled.rows), labelled.kind)
-    return listing
+        listing = with_labels(replace(listing, items=labelled.rows), labelled.kind)
+    return _composed(listing) if options.rendering else listing
+
+
+def _composed(listing: Listing) -> Listing:
+    """A Mac stores an accent apart from its letter. Classes and groups that look the same are the same."""
+    compose, items, kind = partial(unicodedata.normalize, "NFC"), listing.items, listing.label_kind
+
+    def texts(name: str, table: pa.Table) -> pa.ChunkedArray:
+        return convert_each(table[name], compose, pa.string())
+
+    def lists(table: pa.Table) -> pa.ChunkedArray | pa.Array:
+        assert kind
+        if all(unicodedata.is_normalized("NFC", name) for name in kind.flattened(table["label"]).unique().to_pylist()):
+            return table["label"]
+        rows = [row and list(map(compose, row)) for row in table["label"].to_pylist()]
+        return pa.array([row and sorted(set(row)) for row in rows] if kind.may_be_empty else rows, table["label"].type)
+
+    if GROUP in items.names:
+        items = items.with_column(GROUP, partial(texts, GROUP))
+    if kind and kind.has_classes:
+        items = items.with_column("label", lists if kind.is_list else partial(texts, "label"))
+    return replace(listing, items=items, classes=listing.classes and list(dict.fromkeys(map(compose, listing.classes))))
 
 
 def _innermost_folder(items: pa.Table) -> pa.ChunkedArray:

@@ -5,11 +5,12 @@ from __future__ import annotations
 import gzip
 import lzma
 import posixpath
+import shutil
 import tarfile
+import uuid
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from functools import partial
 from typing import IO, Any, NamedTuple
 
@@ -17,11 +18,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sparkml.errors import SparkMLError
+from sparkml.logs import log
 from sparkml.preprocess.expansion import check_expansion
 from sparkml.preprocess.formats import HEAD_BYTES, ends_with, image_format
-from sparkml.preprocess.items import LARGEST_FILE, TOO_LARGE, Spool, as_id
+from sparkml.preprocess.items import LARGEST_FILE, NOT_AN_IMAGE, TOO_LARGE, Spool
 from sparkml.preprocess.rows import with_columns
 from sparkml.preprocess.sources import tar_shares
+from sparkml.preprocess.sources.member_names import MemberNames, tidy
 from sparkml.preprocess.tree import Share
 from sparkml.storage import Location
 
@@ -30,6 +33,7 @@ NOTE_ENDINGS = (".cls", ".json", ".txt")  # what WebDataset keeps beside an imag
 UNOPENED = "an archive that was not opened: unpack it first"
 ASTRAY = "sparkml:astray"  # the only column for a share that could not be read alone. It has the archive's number.
 BROKEN_LINK = "it is a link to a file that is not in the archive"
+_DAMAGE = (zipfile.BadZipFile, tarfile.TarError, EOFError, zlib.error, lzma.LZMAError, gzip.BadGzipFile, UnicodeError)
 _LARGEST_NOTE = 64 * 1024
 
 
@@ -47,52 +51,61 @@ def name_unopened(ignored: pa.Table) -> pa.Table:
     return with_columns(ignored, {"reason": pc.if_else(is_archive, UNOPENED, ignored["reason"])})
 
 
-def _is_zip(head: bytes, path: Location) -> bool:
-    return head.startswith(b"PK") and not path.name.lower().endswith(".tar")
+def _is_zip(head: bytes, name: str) -> bool:
+    return head.startswith(b"PK") and not name.lower().endswith(".tar")
 
 
 def can_divide(path: Location) -> bool:
     """Whether several tasks can each read a share of this archive. A compressed tar can only be read from its start."""
     with path.open() as file:
         head = file.read(tarfile.BLOCKSIZE)
-    return _is_zip(head, path) or tar_shares.is_header(head)
+    return _is_zip(head, path.name) or tar_shares.is_header(head)
 
 
-def spool_archive(share: Share) -> pa.Table:
-    """An item for every member in a share of an archive, image or not.
+def spool_archive(encoding: str | None, share: Share) -> pa.Table:
+    """An item for every member in a share of an archive, image or not. `encoding` is the option `text_encoding`.
 
     The items have these columns too: `note` has the text of a small label file, `link` the name of the member whose
-    content a link shares, `archive` the share's `file`, and `place` the member's order in that.
+    content a link shares, `archive` the share's `file`, and `place` the member's order in that. A member that is
+    an archive itself is copied to the file `inner` in the temporary folder.
     """
     try:
-        return _spooled(share)
+        return _spooled(share, MemberNames(encoding))
     except (SparkMLError, tar_shares.Astray):
         if share.of == 1:
             raise
         return pa.table({ASTRAY: [share.file]})  # reading the whole archive shows whether it is really at fault
 
 
-def _spooled(share: Share) -> pa.Table:
-    path = share.path
+def _spooled(share: Share, names: MemberNames) -> pa.Table:
+    inner: list[bytes | None] = []
     notes: list[str | None] = []
     links: list[str | None] = []
     places: list[int] = []
-    with path.open() as file, Spool(share.temporary) as spool:
-        is_zip = _is_zip(file.read(2), path)
+    with share.path.open() as file, Spool(share.temporary) as spool:
+        is_zip = _is_zip(file.read(2), share.name)
         file.seek(0)
         try:
-            for member in _zip_members(file, share) if is_zip else _tar_members(file, share):
-                notes.append(_take(member, spool))
-                links.append(_tidy(member.link) if member.link else None)
+            for member in (_zip_members if is_zip else _tar_members)(file, share, names):
+                is_archive = member.name.lower().endswith(ENDINGS) and not (member.link or share.outer)
+                inner.append(_copy_out(member, spool, share.temporary) if is_archive else None)
+                notes.append(None if is_archive else _take(member, spool))
+                links.append(tidy(member.link) if member.link else None)
                 places.append(member.place)
-        except (zipfile.BadZipFile, tarfile.TarError, EOFError, zlib.error, lzma.LZMAError, gzip.BadGzipFile) as error:
-            cause = str(error).splitlines()[0].rstrip(":")
+        except _DAMAGE as error:
+            cause = (str(error) or type(error).__name__).splitlines()[0].rstrip(":")
             raise SparkMLError(
-                f"{path} is damaged, cut short, or no archive ({cause}). Copy or download it again."
+                f"{share} is damaged, cut short, or no archive ({cause}). Copy or download it again."
             ) from None
         except NotImplementedError as error:
-            raise SparkMLError(f"{path} cannot be read ({error}). Unpack it yourself.") from None
+            raise SparkMLError(f"{share} cannot be read ({error}). Unpack it yourself.") from None
+    if names.doubtful:
+        log.warning(
+            f"Names in {share} are not UTF-8, and one was read as {names.doubtful!r}. If that is wrong, name their "
+            'encoding, as in text_encoding="shift_jis" or "gbk".'
+        )
     more = {
+        "inner": pa.array(inner, pa.binary()),
         "note": pa.array(notes, pa.string()),
         "link": pa.array(links, pa.string()),
         "archive": pa.repeat(share.file, len(places)),
@@ -101,12 +114,24 @@ def _spooled(share: Share) -> pa.Table:
     return with_columns(spool.items(), more)
 
 
-def _tidy(name: str) -> str:
-    return as_id(posixpath.normpath("/" + name.replace("\\", "/")).lstrip("/"))
+def _copy_out(member: _Member, spool: Spool, temporary: Location) -> bytes:
+    name = f"inner/{uuid.uuid4().hex[:12]}"
+    with member.open() as content, (temporary / name).writer() as copy:
+        shutil.copyfileobj(content, copy, 2**20)
+    spool.reject(tidy(member.name), NOT_AN_IMAGE)
+    return name.encode()
+
+
+def _check_expansion(share: Share, unpacked: int) -> None:
+    """Archives inside an archive share its limit, each by its size."""
+    if share.outer:
+        check_expansion(share.outer.name, share.outer.size, unpacked * share.outer.inner_size // max(1, share.size))
+    else:
+        check_expansion(share.path, share.size, unpacked)
 
 
 def _take(member: _Member, spool: Spool) -> str | None:
-    name = _tidy(member.name)
+    name = tidy(member.name)
     if member.link:
         spool.reject(name, BROKEN_LINK)
         return None
@@ -128,19 +153,18 @@ def _take(member: _Member, spool: Spool) -> str | None:
     return data.decode("utf-8-sig", "replace") if is_note and not image_format(data) else None
 
 
-def _zip_members(file: IO[bytes], share: Share) -> Iterator[_Member]:
-    path, archive = share.path, zipfile.ZipFile(file)
-    members = [member for member in archive.infolist() if not member.filename.endswith(("/", "\\"))]
-    check_expansion(path, share.size, sum(member.file_size for member in members))
+def _zip_members(file: IO[bytes], share: Share, names: MemberNames) -> Iterator[_Member]:
+    archive = zipfile.ZipFile(file)
+    members = archive.infolist()
+    _check_expansion(share, sum(member.file_size for member in members))
     if any(member.flag_bits & 0x1 for member in members):
-        raise SparkMLError(f"{path} is encrypted. Unpack it yourself.")
+        raise SparkMLError(f"{share} is encrypted. Unpack it yourself.")
     for place in share.among(len(members)):
         member = members[place]
-        name = member.filename
-        if not member.flag_bits & 0x800:  # macOS and Linux write UTF-8 names without saying so
-            with suppress(UnicodeError):
-                name = name.encode("cp437").decode()
-        yield _Member(name, place, member.file_size, partial(archive.open, member))
+        if member.header_offset < 0:
+            raise zipfile.BadZipFile("a member lies before its start")
+        if not (name := names.of_zip(member)).endswith("/"):
+            yield _Member(name, place, member.file_size, partial(archive.open, member))
 
 
 class _StrictHeader(tarfile.TarInfo):
@@ -156,7 +180,7 @@ class _StrictHeader(tarfile.TarInfo):
             raise tarfile.ReadError(str(error)) from None
 
 
-def _tar_members(file: IO[bytes], share: Share) -> Iterator[_Member]:
+def _tar_members(file: IO[bytes], share: Share, names: MemberNames) -> Iterator[_Member]:
     start, stop = tar_shares.bounds(file, share)
     if start is None or start == stop:
         return
@@ -166,13 +190,14 @@ def _tar_members(file: IO[bytes], share: Share) -> Iterator[_Member]:
         while member := archive.next():
             archive.members = []  # type: ignore[attr-defined]  # it would keep them all
             unpacked += member.size + tarfile.BLOCKSIZE
-            check_expansion(share.path, share.size, unpacked * share.of)
+            _check_expansion(share, unpacked * share.of)
+            name = names.of_tar(member.name)
             if member.isfile():
                 content = lambda member=member: archive.extractfile(member)  # noqa: E731
-                yield _Member(member.name, member.offset, member.size, content)
+                yield _Member(name, member.offset, member.size, content)
             elif member.islnk() or member.issym():
-                folder = posixpath.dirname(member.name) if member.issym() else ""
-                yield _Member(member.name, member.offset, 0, bytes, posixpath.join(folder, member.linkname))
+                folder = posixpath.dirname(name) if member.issym() else ""
+                yield _Member(name, member.offset, 0, bytes, posixpath.join(folder, names.of_tar(member.linkname)))
             if stop is not None and archive.offset >= stop:
                 break
         if stop is not None and archive.offset != stop:

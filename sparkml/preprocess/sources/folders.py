@@ -7,9 +7,7 @@ from dataclasses import replace
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sparkml.errors import some
 from sparkml.labels import CLASS
-from sparkml.logs import log
 from sparkml.preprocess import id_paths, loose
 from sparkml.preprocess.formats import IMAGE_ENDINGS, ends_with
 from sparkml.preprocess.items import Listing, reasons, with_labels
@@ -18,12 +16,10 @@ from sparkml.preprocess.rows import Rows
 from sparkml.preprocess.tree import Tree
 from sparkml.preprocess.workspace import Workspace
 
-_TABLE_ENDINGS = (".csv", ".tsv", ".xlsx", ".jsonl", ".parquet")
-
 
 def read(tree: Tree, options: DatasetOptions, workspace: Workspace) -> Listing:
     """The `FileReader` for loose images. It takes any files, so it is tried last."""
-    return replace(from_layout(loose.as_items(tree.files, tree.root), options), root=tree.root)
+    return replace(from_layout(loose.as_items(tree.files, tree.root), options), root=tree.root, layout="loose files")
 
 
 def is_other_file(items: pa.Table) -> pa.ChunkedArray:
@@ -47,12 +43,7 @@ def from_layout(files: Rows, options: DatasetOptions) -> Listing:
     if not listing.items.count():
         return listing
     layout = id_paths.read_layout(listing.items, options)
-    if layout.classes < 2 and options.label_kind != "none":
-        tables = listing.ignored.where(lambda others: ends_with(others["id"], _TABLE_ENDINGS)).head(100)
-        if len(tables):
-            log.warning(
-                f"The folders do not sort the images into classes. If a table does ({some(tables['id'].to_pylist())}), "
-                "give it as the source. One that is inside an archive has to be unpacked first."
-            )
-    items = id_paths.without_start(layout.items, layout.wrapping)
-    return with_labels(replace(listing, items=items), CLASS, "it is not in a class folder")
+    listing = replace(listing, items=id_paths.without_start(layout.items, layout.wrapping))
+    if options.label_kind == "none":
+        return replace(listing, items=listing.items.drop("label"))
+    return with_labels(listing, CLASS, "it is not in a class folder")

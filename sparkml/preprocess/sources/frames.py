@@ -6,6 +6,7 @@ import io
 import json
 import os
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,9 @@ from sparkml.dataset.frames import CLASSES, LABEL_KIND, RAW_SHAPE
 from sparkml.errors import SparkMLError, UsageError
 from sparkml.labels import LabelKind, label_kind
 from sparkml.preprocess import id_paths
-from sparkml.preprocess.images import BadImage, pixels_head, to_8_bits, wrap_pixels
+from sparkml.preprocess.deep.ranges import choose_range, levels_of
+from sparkml.preprocess.deep.samples import scaled, wrap_samples
+from sparkml.preprocess.images import pixels_head, wrap_pixels
 from sparkml.preprocess.items import ITEM, Listing
 from sparkml.preprocess.options import DatasetOptions
 from sparkml.preprocess.parts import write_parts
@@ -25,6 +28,7 @@ from sparkml.preprocess.rows import Rows
 from sparkml.preprocess.tables import embedded, named_files
 from sparkml.preprocess.tables.table import Table, as_cells
 from sparkml.preprocess.workspace import Workspace
+from sparkml.rendering import Range, Rendering
 
 _BATCH_ROWS = 256
 
@@ -103,8 +107,10 @@ def _named(labels: Any, kind: LabelKind, classes: list[str]) -> Any:
     return F.transform(labels, name) if kind.is_list else name(labels)
 
 
-def _as_bytes(value: Any, white: float | None = None) -> Any:
+def _as_bytes(value: Any, pixel_range: Range = (0, 255), rendering: Rendering | None = None) -> Any:
     if isinstance(value, Image.Image):
+        if rendering and value.mode in ("I", "F", "I;16B", "I;16L"):
+            return wrap_samples(np.asarray(value))
         buffer = io.BytesIO()
         (value if value.mode in ("1", "L", "LA", "P", "RGB", "RGBA", "I;16") else value.convert("RGB")).save(
             buffer, "PNG", compress_level=0, exif=value.getexif()
@@ -112,27 +118,45 @@ def _as_bytes(value: Any, white: float | None = None) -> Any:
         return buffer.getvalue()
     if not isinstance(value, np.ndarray):
         return bytes(value) if isinstance(value, bytes | bytearray | memoryview) else None
-    pixels = np.atleast_3d(value)
-    if value.ndim not in (2, 3) or not 1 <= pixels.shape[2] <= 4 or not pixels.size or value.dtype.kind not in "buif":
+    pixels, has_bands = np.atleast_3d(value), rendering is not None and rendering.bands is not None
+    if (
+        value.ndim not in (2, 3)
+        or not (has_bands or pixels.shape[2] <= 4)
+        or not pixels.size
+        or value.dtype.kind not in "buif"
+    ):
         raise SparkMLError(
             f"An image should be numbers shaped (height, width) or (height, width, 1 to 4 channels), but one is "
-            f"{value.dtype} {value.shape}. If its channels come first, move them last with np.moveaxis."
+            f"{value.dtype} {value.shape}. If its channels come first, move them last with np.moveaxis. If it has "
+            "more, choose some with bands."
         )
-    if pixels.dtype != np.uint8:
-        try:
-            pixels = to_8_bits(pixels, white)
-        except BadImage:
-            return None
-    return wrap_pixels(pixels)
-
-
-def _white(images: Any) -> float | None:
-    """One scale for all arrays, or a dark image would be brightened."""
-    deep = [
-        each for each in images if isinstance(each, np.ndarray) and each.dtype != np.uint8 and each.dtype.kind in "buif"
-    ]
-    if not deep:
+    if pixels.dtype.kind == "f" and not has_bands and not np.isfinite(pixels).all():
         return None
+    if has_bands:
+        return wrap_samples(pixels)
+    return wrap_pixels(
+        pixels if pixels.dtype == np.uint8 else scaled(pixels, (0, 1) if pixels.dtype == bool else pixel_range)
+    )
+
+
+def _range_of(images: Any, rendering: Rendering | None) -> Range | None:
+    """One range for all arrays of more than 8 bits, or a dark image would be brightened. None if there are none."""
+    kinds = "uif" if rendering else "buif"
+    deep = [
+        each for each in images if isinstance(each, np.ndarray) and each.dtype != np.uint8 and each.dtype.kind in kinds
+    ]
+    if not deep or (rendering and rendering.bands):  # then the range is chosen when the bands have been
+        return None
+    if rendering is None:
+        return 0, _first_white(deep)
+    if rendering.pixel_range:
+        return rendering.pixel_range
+    lows, highs, are_whole = zip(*map(levels_of, deep), strict=True)
+    return choose_range(lows, highs, all(are_whole))
+
+
+def _first_white(deep: list[np.ndarray]) -> float:
+    """The first release's choice, which its datasets and models keep."""
     finite = [each for each in deep if np.isfinite(each).all()]
     low, top = (
         min((each.min(initial=0) for each in finite), default=0),
@@ -146,16 +170,20 @@ def _white(images: Any) -> float | None:
 
 
 def _spooled(images: Any, table: pa.Table, options: DatasetOptions, where: str, workspace: Workspace) -> Listing:
-    white, name = _white(images), "sparkml:image"
+    rendering, name = options.rendering, "sparkml:image"
+    pixel_range = _range_of(images, rendering)
 
     def batches() -> Iterator[pa.RecordBatch]:
         for start in range(0, len(images), _BATCH_ROWS):
-            data = pa.array([_as_bytes(each, white) for each in images[start : start + _BATCH_ROWS]], pa.large_binary())
+            files = [
+                _as_bytes(each, pixel_range or (0, 255), rendering) for each in images[start : start + _BATCH_ROWS]
+            ]
+            data = pa.array(files, pa.large_binary())
             rest = {key: table[key].slice(start, _BATCH_ROWS).combine_chunks() for key in table.column_names}
             yield pa.RecordBatch.from_pydict({name: data, **rest})
 
     items = id_paths.numbered(embedded.spool_rows(batches(), name, workspace.temporary), "")
-    return embedded.from_rows(Rows.of(workspace, items), options, where)
+    return replace(embedded.from_rows(Rows.of(workspace, items), options, where), pixel_range=pixel_range)
 
 
 def _arrow(values: Any) -> pa.Array:
@@ -186,13 +214,16 @@ def _from_pandas(frame: Any, options: DatasetOptions, workspace: Workspace) -> L
         raise SparkMLError("The DataFrame is empty." if frame.empty else "The DataFrame has two columns of one name.")
 
     def holds_images(name: str) -> bool:
-        value = next(iter(frame[name].dropna().head(1)), None)
+        is_there = frame[name].notna().to_numpy()
+        value = frame[name].iloc[is_there.argmax()] if is_there.any() else None
         return isinstance(value, bytes | bytearray | Image.Image) or getattr(value, "ndim", 0) >= 2
 
     held = list(filter(holds_images, frame.columns))
     head = frame.head(embedded.SAMPLE_ROWS)
     sample = {
-        name: pa.array(map(_as_bytes, head[name]), pa.binary()) if name in held else pa.nulls(len(head))
+        name: pa.array([_as_bytes(each, rendering=options.rendering) for each in head[name]], pa.binary())
+        if name in held
+        else pa.nulls(len(head))
         for name in frame
     }
     column = embedded.bytes_column(pa.table(sample), options, where)

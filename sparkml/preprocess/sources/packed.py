@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -14,11 +15,13 @@ from sparkml.errors import SparkMLError
 from sparkml.preprocess import id_paths
 from sparkml.preprocess.items import ITEM, Listing, reasons, with_ignored
 from sparkml.preprocess.options import DatasetOptions
+from sparkml.preprocess.parts import fetched
 from sparkml.preprocess.regrouping import COUNT, by_key, lookup, tally
 from sparkml.preprocess.rows import Rows, has, with_columns
 from sparkml.preprocess.sources import archives, folders, tar_shares, webdataset
-from sparkml.preprocess.tree import Tree, without_litter
+from sparkml.preprocess.tree import Outer, Share, Tree, without_litter
 from sparkml.preprocess.workspace import Workspace
+from sparkml.storage import Location
 
 _KEY, _IS_LAST = "sparkml:key", "sparkml:is last"
 
@@ -29,24 +32,54 @@ def read(tree: Tree, options: DatasetOptions, workspace: Workspace) -> Listing |
     if not len(files):
         return None
     names = files["id"].to_pylist()
-    members = by_key(_members(tree, files), partial(_key, "id"), _mark_last).stored()
-    members, litter = without_litter(_with_links_followed(members))
+    where, others = tree.root.name if len(names) > 1 else names[0], reasons(tree.without(names), "not an archive")
+    members, left_out = _unpacked(_members(tree, files, options.text_encoding))
+    if members.count(has("inner")) > members.count(lambda table: table["problem"].is_null()):
+        inner = members.where(has("inner")).collect()
+        shares = _inner_shares(inner, names, where, pc.sum(files["size"]).as_py(), workspace.temporary)
+        left_out += (reasons(members.unless(has("inner")), "not an archive"),)
+        read_inner = partial(archives.spool_archive, options.text_encoding)
+        members, more = _unpacked(tree.read_shares("Reading inner archives", shares, read_inner))
+        names, left_out = [share.name for share in shares], left_out + more
+    members = members.drop("inner").stored()
+    listing = webdataset.listing_of(members, names, options, where)
+    listing = listing or replace(_class_folders(members, names, options), layout="archives of loose files")
+    return with_ignored(listing, others, *left_out)
+
+
+def _unpacked(members: Rows) -> tuple[Rows, tuple[Rows, ...]]:
+    """The members that unpacking would leave and that count, and the reasons for the others."""
+    members, litter = without_litter(_with_links_followed(by_key(members, partial(_key, "id"), _mark_last).stored()))
     replaced = reasons(members.unless(_is_last), "a later member has the same name")
-    members = members.where(_is_last).drop("link", _IS_LAST).stored()
-    where = tree.root.name if len(names) > 1 else names[0]
-    listing = webdataset.listing_of(members, names, options, where) or _class_folders(members, names, options)
-    return with_ignored(listing, reasons(tree.without(names), "not an archive"), litter, replaced)
+    return members.where(_is_last).drop("link", _IS_LAST).stored(), (litter, replaced)
 
 
-def _members(tree: Tree, files: pa.Table) -> Rows:
+def _inner_shares(inner: pa.Table, names: list[str], where: str, size: int, temporary: Location) -> list[Share]:
+    """The archives inside those called `names`, which are `size` bytes. Each is read as if it lay in a folder."""
+    rows = inner.sort_by([("archive", "ascending"), ("id", "ascending")]).to_pylist()
+    paths = [temporary / row["inner"].decode() for row in rows]
+    sizes = [entry.size if entry else 0 for entry in fetched(temporary, lambda path: path.stat(), paths)]
+    folders = [f"{_stem(name)}/" if len(names) > 1 else "" for name in names]
+    outer = Outer(where, size, sum(sizes))
+    return [
+        Share(paths[at], folders[row["archive"]] + row["id"], sizes[at], at, 0, 1, temporary, outer)
+        for at, row in enumerate(rows)
+    ]
+
+
+def _stem(name: str) -> str:
+    return re.sub(r"(?i)(\.tar)?\.\w+$", "", name)
+
+
+def _members(tree: Tree, files: pa.Table, encoding: str | None) -> Rows:
     """All members of the archives, as `archives.spool_archive` gives them."""
-    title = "Reading archives"
-    members = tree.read_shares(title, tree.shares(files, archives.can_divide), archives.spool_archive)
+    title, spool = "Reading archives", partial(archives.spool_archive, encoding)
+    members = tree.read_shares(title, tree.shares(files, archives.can_divide), spool)
     if archives.ASTRAY not in members.names:
         return members
     astray = members.where(has(archives.ASTRAY)).collect()[archives.ASTRAY].unique()
     wholes = tree.whole_files(files)
-    again = tree.read_shares(title, [wholes[number] for number in astray.to_pylist()], archives.spool_archive)
+    again = tree.read_shares(title, [wholes[number] for number in astray.to_pylist()], spool)
     others = again.plus(members.unless(has(archives.ASTRAY)).drop(archives.ASTRAY).map(partial(_not_of, astray)))
     return others.stored()
 
@@ -112,7 +145,7 @@ def _prefixes(names: list[str], folders_of_images: pa.Table) -> list[str]:
         homes[archive].add(folder)
     # Where every archive keeps its images in a folder of one name, that folder says nothing.
     all_alike = len(folders_of_images["id"].unique()) == 1
-    stems = [re.sub(r"(?i)(\.tar)?\.\w+$", "", name) for name in names]
+    stems = list(map(_stem, names))
     surely_splits, prefixes = id_paths.splits_among(stems), [""] * len(names)
     for at, stem in enumerate(stems):
         split = id_paths.split_in(stem)

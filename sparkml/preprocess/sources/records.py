@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from itertools import islice
 from typing import Any
@@ -12,6 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sparkml.dataset import manifest as manifests
+from sparkml.dataset.interop import TFDS_FILES
 from sparkml.dataset.manifest import Manifest
 from sparkml.errors import SparkMLError, some
 from sparkml.preprocess import id_paths
@@ -55,17 +57,18 @@ def read(tree: Tree, options: DatasetOptions, workspace: Workspace) -> Listing |
     if column is None:
         raise SparkMLError(f"No feature of {where} holds an image. Its features are: {some(sample.schema.names, 40)}.")
 
+    of_shards = {shard.name: shard.split for shard in own.shards} if own else {}
+    splits = list(map(of_shards.get, names)) if own else id_paths.splits_of_files(names)
+
     def spool(share: Share) -> pa.Table:
         batches = (_with_image(batch, column, own) for batch in _batches(share.path, own))
-        items = id_paths.from_file(embedded.spool_rows(batches, column, share.temporary), share.name)
-        if own is None:
-            return items
-        return id_paths.with_split(items, next(shard.split for shard in own.shards if shard.name == share.name))
+        return id_paths.from_file(embedded.spool_rows(batches, column, share.temporary), share.name, splits[share.file])
 
     rows = tree.read_shares("Reading TFRecords", tree.whole_files(files), spool)
     if own:
         options = options.model_copy(update={"label_kind": options.label_kind or own.label_kind or "none"})
     listing = embedded.from_rows(_simplified(rows), options, where)
+    listing = replace(listing, layout="a sparkml dataset" if own else "TFRecord files", tables=TFDS_FILES)
     return with_ignored(listing, reasons(tree.without(names), "not a TFRecord file"))
 
 
@@ -99,7 +102,8 @@ def _with_image(batch: pa.RecordBatch, column: str, own: Manifest | None) -> pa.
     images, is_raw = first(column), own is not None and own.encoding == "raw"
     sides = [own.shape[:2]] * len(batch) if own else zip(side("height"), side("width"), strict=True)
     for row, (data, (height, width)) in enumerate(zip(images, sides, strict=True)):
-        fits = data and height and width and len(data) / (height * width) in (1, 3, 4)
+        has_sides = all(isinstance(each, int) and each > 0 for each in (height, width))
+        fits = has_sides and isinstance(data, bytes) and len(data) / (height * width) in (1, 3, 4)
         if fits and (is_raw or not image_format(data)):
             images[row] = wrap_pixels(np.frombuffer(data, np.uint8).reshape(height, width, -1))
     rest = without_column(batch, column)

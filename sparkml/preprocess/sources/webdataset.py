@@ -1,4 +1,4 @@
-"""WebDataset: archives in which the files of one sample share their name up to its first dot."""
+"""WebDataset: archives in which the files of one sample share their name up to its first dot, or else its last."""
 
 from __future__ import annotations
 
@@ -15,13 +15,15 @@ from sparkml.errors import SparkMLError
 from sparkml.preprocess import id_paths
 from sparkml.preprocess.items import EXTRA, ITEM, Listing, reasons, with_ignored
 from sparkml.preprocess.options import DatasetOptions
-from sparkml.preprocess.regrouping import by_key, is_unique
+from sparkml.preprocess.regrouping import among, by_key, is_unique
 from sparkml.preprocess.rows import Rows, has, with_columns
 from sparkml.preprocess.sources import folders
 from sparkml.preprocess.tables.facts import with_facts
 from sparkml.preprocess.tables.json_rows import json_columns, keys_of
 from sparkml.preprocess.tables.table import Table
 
+_SAMPLE = "sparkml:sample"
+_FIRST_DOT, _LAST_DOT = r"(?s)^(?P<sample>(?:.*/)?[^.]*)", r"(?s)^(?P<sample>.*?)(?:\.[^./]*)?$"
 _FIELDS = "sparkml:fields"  # all that the notes of an image's sample say, as a JSON object
 
 
@@ -30,13 +32,14 @@ def listing_of(members: Rows, names: list[str], options: DatasetOptions, where: 
     if not members.count(has("note")):
         return None
     in_folders = members.count(lambda table: pc.match_substring(table["id"], "/"))
-    splits, archives = pa.array(list(map(id_paths.split_in, names)), pa.string()), pa.array(names)
+    splits, archives = pa.array(id_paths.splits_of_files(names), pa.string()), pa.array(names)
     members = members.with_column("split", lambda table: splits.take(table["archive"]))
     if not is_unique(members, lambda table: table["id"]):  # then the ids say which archive is meant
         members = members.with_column(
             "id", lambda table: pc.binary_join_element_wise(archives.take(table["archive"]), table["id"], "/")
         )
-    samples = by_key(members, _sample_of, _with_fields).stored()
+    members = members.with_column(_SAMPLE, partial(_sample_of, _LAST_DOT if _has_dotted_keys(members) else _FIRST_DOT))
+    samples = by_key(members, _SAMPLE, _with_fields).stored()
     listing = folders.only_images(samples.unless(has("note")))
 
     counts: Counter[str] = Counter()
@@ -48,17 +51,24 @@ def listing_of(members: Rows, names: list[str], options: DatasetOptions, where: 
     # Class folders often have a note beside each image too, such as a box or a caption.
     if not has_class and (counts["with notes"] * 2 <= counts["images"] or (in_folders and not options.label_column)):
         return None
-    if not is_unique(listing.items, _sample_of):
+    if not is_unique(listing.items, lambda table: table[_SAMPLE]):
         raise SparkMLError(f"The samples of {where} have more than one image each. Keep only the one to train on.")
     if has_class and not options.label_column and options.label_kind != "none":
         options = options.model_copy(update={"label_column": ["cls"]})
     table = Table(listing.items.map(partial(_with_cells, is_list)).stored(), where, is_text=True)
-    listing = with_facts(replace(listing, items=table.rows), table, [], options)
+    listing = with_facts(replace(listing, items=table.rows, layout="WebDataset"), table, [], options)
     return with_ignored(listing, reasons(samples.where(has("note")), "no image has its name"))
 
 
-def _sample_of(members: pa.Table) -> pa.ChunkedArray:
-    return pc.struct_field(pc.extract_regex(members["id"], r"(?s)^(?P<sample>(?:.*/)?[^.]*)"), "sample")
+def _sample_of(pattern: str, members: pa.Table) -> pa.ChunkedArray:
+    return pc.struct_field(pc.extract_regex(members["id"], pattern), "sample")
+
+
+def _has_dotted_keys(members: Rows) -> bool:
+    """Whether any image such as `cam.0001.jpg` has a note such as `cam.0001.cls`."""
+    dotted = members.where(lambda table: pc.match_substring_regex(table["id"], r"\.[^/]*\.[^/]*$"))
+    dotted = dotted.with_column(_SAMPLE, partial(_sample_of, _LAST_DOT)).select(_SAMPLE, "note", "problem").stored()
+    return bool(among(dotted.unless(has("problem")), dotted.where(has("note")), _SAMPLE).count())
 
 
 def _with_fields(members: pa.Table) -> pa.Table:
@@ -66,23 +76,20 @@ def _with_fields(members: pa.Table) -> pa.Table:
     members = members.sort_by([("archive", "ascending"), ("place", "ascending")])
     notes, files = members.filter(members["note"].is_valid()), members.filter(members["note"].is_null())
     samples: dict[str, dict[str, Any]] = {}
-    for sample, name, text in zip(
-        *(each.to_pylist() for each in (_sample_of(notes), notes["id"], notes["note"])), strict=True
-    ):
-        samples.setdefault(sample, {}).update(_fields(name, text))
-    fields = pa.array([json.dumps(samples.get(sample, {})) for sample in _sample_of(files).to_pylist()], pa.string())
-    with_images = _sample_of(files.filter(pc.invert(folders.is_other_file(files)))).combine_chunks()
-    strays = notes.filter(pc.invert(pc.is_in(_sample_of(notes), with_images)))
+    for sample, name, text in zip(*(notes[column].to_pylist() for column in (_SAMPLE, "id", "note")), strict=True):
+        samples.setdefault(sample, {}).update(_fields(name, name[len(sample) + 1 :], text))
+    fields = pa.array([json.dumps(samples.get(sample, {})) for sample in files[_SAMPLE].to_pylist()], pa.string())
+    with_images = files.filter(pc.invert(folders.is_other_file(files)))[_SAMPLE].combine_chunks()
+    strays = notes.filter(pc.invert(pc.is_in(notes[_SAMPLE], with_images)))
     no_fields = pa.nulls(len(strays), pa.string())
     return pa.concat_tables([with_columns(files, {_FIELDS: fields}), with_columns(strays, {_FIELDS: no_fields})])
 
 
-def _fields(name: str, text: str) -> dict[str, Any]:
-    ending = name.rpartition("/")[2].partition(".")[2]
+def _fields(name: str, ending: str, text: str) -> dict[str, Any]:
     if ending.endswith("json"):
         try:
             value = json.loads(text, parse_int=str, parse_float=str)
-        except ValueError as error:
+        except (ValueError, RecursionError) as error:
             raise SparkMLError(f"{name} is not valid JSON: {error}.") from None
         return value if isinstance(value, dict) else {ending: value}
     return {ending: text}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -14,7 +14,7 @@ from sparkml.labels import cells
 from sparkml.logs import log
 from sparkml.preprocess.formats import named_like_an_image
 from sparkml.preprocess.items import EXTRA
-from sparkml.preprocess.options import DEFAULT_SPLITS, DatasetOptions, split_name
+from sparkml.preprocess.options import DEFAULT_SPLITS, DatasetOptions, split_name, tag_value
 from sparkml.preprocess.tables.table import (
     ID_NAMES,
     IMAGE_NAMES,
@@ -66,7 +66,7 @@ def find_roles(table: Table, used: Sequence[str], options: DatasetOptions, has_l
     if split:
         free.remove(split)
     if not labels and options.label_kind != "none":
-        labels = _label_columns(table, [name for name in free if name != group], has_labels)
+        labels = _label_columns(table, [name for name in free if name != group], has_labels, options.tag_values or ())
 
     extras: dict[str, str] = {}
     taken = {"image", "label", "id"}
@@ -121,12 +121,14 @@ def _split_column(table: Table, free: list[str]) -> str | None:
     return None
 
 
-def _holds_flags(table: Table, name: str) -> bool:
-    answers = table.ask(name, lambda column: cells.distinct(pc.utf8_lower(cells.as_text(column)))[:SAMPLE_ROWS])
-    return cells.as_flags(pa.chunked_array(answers, pa.string())) is not None
+def _holds_flags(table: Table, name: str, meanings: Iterable[str]) -> bool:
+    """-1 counts too, which may be a 0 or may stand for doubt."""
+    answers = table.ask(name, lambda column: cells.distinct(cells.as_text(column))[:SAMPLE_ROWS])
+    others = [text for answer in answers for text in answer if tag_value(text) not in ("-1", *meanings)]
+    return cells.as_flags(pa.chunked_array([others], pa.string())) is not None
 
 
-def _label_columns(table: Table, free: list[str], has_labels: bool) -> list[str]:
+def _label_columns(table: Table, free: list[str], has_labels: bool, meanings: Iterable[str]) -> list[str]:
     names, where = table.names, table.where
     for tier in LABEL_TIERS:
         found = likeliest(free, tier)
@@ -140,7 +142,7 @@ def _label_columns(table: Table, free: list[str], has_labels: bool) -> list[str]
         name for name in free if not _NEVER_LABELS.fullmatch(plain_name(name)) and plain_name(name) not in ID_NAMES
     ]
     others = [name for name in others if any(table.ask(name, lambda column: column.null_count < len(column)))]
-    if len(others) > 1 and not all(_holds_flags(table, name) for name in others):
+    if len(others) > 1 and not all(_holds_flags(table, name, meanings) for name in others):
         more = ', a list of 0/1 columns, or label_kind="none" for no labels'
         raise ask(where, "labels", names, "label_column", others[0], more)
     if others:

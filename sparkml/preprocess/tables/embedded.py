@@ -23,6 +23,7 @@ from sparkml.preprocess.options import DatasetOptions
 from sparkml.preprocess.regrouping import by_key
 from sparkml.preprocess.rows import Rows, with_columns
 from sparkml.preprocess.tables import columns
+from sparkml.preprocess.tables.arrow_types import with_plain_types
 from sparkml.preprocess.tables.facts import with_facts
 from sparkml.preprocess.tables.table import IMAGE_NAMES, PATH_NAMES, Table, likeliest, plain_name
 from sparkml.storage import Location
@@ -34,7 +35,7 @@ _ORIGIN = "sparkml:origin"  # the path that Spark's and Hugging Face's image val
 
 
 def _is_binary(kind: pa.DataType) -> bool:
-    return pa.types.is_binary(kind) or pa.types.is_large_binary(kind)
+    return pa.types.is_binary(kind) or pa.types.is_large_binary(kind) or pa.types.is_fixed_size_binary(kind)
 
 
 def _fields(kind: pa.DataType) -> set[str]:
@@ -50,7 +51,8 @@ def bytes_column(sample: pa.Table, options: DatasetOptions, where: str) -> str |
         return wanted if wanted in holders else None
 
     def has_images(name: str) -> bool:
-        return any(isinstance(value, dict) or (value and image_format(value)) for value in sample[name].to_pylist())
+        values = sample[name].to_pylist()
+        return any(isinstance(value, dict) or (value and image_format(value)) for value in values)
 
     found = list(filter(has_images, holders))
     found = found or [name for name in holders if any(map(_from_npy, sample[name].to_pylist()))]
@@ -60,12 +62,11 @@ def bytes_column(sample: pa.Table, options: DatasetOptions, where: str) -> str |
     return next(iter(found if len(found) == 1 else known), None)
 
 
-def spool_rows(batches: Iterable[pa.RecordBatch], column: str, temporary: Location) -> pa.Table:
+def spool_rows(tables: Iterable[pa.Table | pa.RecordBatch], column: str, temporary: Location) -> pa.Table:
     """Items without ids, with the rows' other columns as extras. The images stay behind, in a spool."""
     others = []
     with Spool(temporary) as spool:
-        for batch in batches:
-            table = pa.Table.from_batches([batch])
+        for table in map(with_plain_types, map(_as_table, tables)):
             for value in table[column].to_pylist():
                 data = _content(value)
                 if data is None or len(data) > LARGEST_FILE:
@@ -85,18 +86,18 @@ def spool_rows(batches: Iterable[pa.RecordBatch], column: str, temporary: Locati
     return items
 
 
+def _as_table(rows: pa.Table | pa.RecordBatch) -> pa.Table:
+    return rows if isinstance(rows, pa.Table) else pa.Table.from_batches([rows])
+
+
 def _from_npy(value: bytes | None) -> bytes | None:
     """An image as Petastorm's NdarrayCodec stores it."""
     if value and value.startswith(b"\x93NUMPY"):
         with suppress(ValueError, EOFError):
             pixels = np.load(io.BytesIO(value), allow_pickle=False)
-            if (
-                pixels.dtype == np.uint8
-                and pixels.size
-                and pixels.ndim in (2, 3)
-                and np.atleast_3d(pixels).shape[2] <= 4
-            ):
-                return wrap_pixels(np.atleast_3d(pixels))
+            if pixels.size and pixels.ndim in (2, 3):
+                is_plain = pixels.dtype == np.uint8 and np.atleast_3d(pixels).shape[2] <= 4
+                return wrap_pixels(np.atleast_3d(pixels)) if is_plain else None
     return None
 
 

@@ -6,17 +6,18 @@ import json
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from sparkml.errors import SparkMLError
 from sparkml.labels import cells
 from sparkml.labels.cells import Column
-from sparkml.preprocess.items import EXTRA, GROUP, Listing, with_labels
-from sparkml.preprocess.options import DatasetOptions
+from sparkml.preprocess.items import EXTRA, GROUP, Listing, reasons, with_ignored, with_labels
+from sparkml.preprocess.options import DatasetOptions, tag_value
 from sparkml.preprocess.rows import with_columns
 from sparkml.preprocess.tables.columns import find_roles
 from sparkml.preprocess.tables.label_cells import with_label_column
@@ -40,9 +41,29 @@ def with_facts(listing: Listing, table: Table, used: Sequence[str], options: Dat
 
     if not roles.labels or options.label_kind == "none":
         return replace(listing, items=table.rows.map(step), has_columns=True)
-    labelled = with_label_column(table.rows, {EXTRA + name: name for name in roles.labels}, options.kind, table.where)
+    rows = table.rows
+    if options.tag_values:
+        columns = [EXTRA + name for name in roles.labels]
+        rows = rows.map(partial(_with_meanings, columns, dict(options.tag_values))).stored()
+        listing = with_ignored(listing, reasons(rows.where(partial(_is_skipped, columns)), "tag_values skips its row"))
+        rows = rows.unless(partial(_is_skipped, columns))
+        if not rows.count():
+            raise SparkMLError(f"tag_values skips every row of {table.where}. Name fewer columns as label_column.")
+    labelled = with_label_column(rows, {EXTRA + name: name for name in roles.labels}, options.kind, table.where)
     listing = replace(listing, items=labelled.rows.map(step), has_columns=True, classes=labelled.classes)
     return with_labels(listing, labelled.kind)
+
+
+def _with_meanings(columns: list[str], meanings: dict[str, int | str], rows: pa.Table) -> pa.Table:
+    def meaning(cell: str) -> str | None:
+        return str(meanings.get(tag_value(cell), cell)) or None
+
+    texts = {name: cells.as_text(rows[name]).fill_null("") for name in columns}
+    return with_columns(rows, {name: cells.convert_each(text, meaning, pa.string()) for name, text in texts.items()})
+
+
+def _is_skipped(columns: list[str], rows: pa.Table) -> pa.ChunkedArray:
+    return reduce(pc.or_kleene, (pc.equal(rows[name], "skip") for name in columns))
 
 
 def _as_it_is(column: Column) -> Column:

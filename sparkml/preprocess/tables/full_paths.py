@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import unicodedata
 from dataclasses import replace
 from functools import partial
 
@@ -54,9 +55,19 @@ def where_paths_point(texts: Rows, near: Location | None) -> Tree | None:
 def _place(working_folder: str, text: str) -> Location:
     is_bare = "://" not in text and not text.startswith(("file:/", "~"))
     try:
-        return locate(os.path.join(working_folder, text) if is_bare else text)
+        place = locate(os.path.join(working_folder, text) if is_bare else text)
     except SparkMLError:
         raise SparkMLError(f"sparkml does not download images, such as {text}. Fetch them, and pass images=.") from None
+    return place if place.path.isascii() else _as_it_is_spelled(place)
+
+
+def _as_it_is_spelled(place: Location) -> Location:
+    """A Mac stores an accent apart from its letter. Each part of a path may have come from one, or not."""
+    if place.path.isascii() or place.exists():
+        return place
+    folder = _as_it_is_spelled(place.parent)
+    names = dict.fromkeys([place.name, *(unicodedata.normalize(form, place.name) for form in ("NFD", "NFC"))])
+    return next((folder / name for name in names if (folder / name).exists()), folder / place.name)
 
 
 def _common_folder(paths: pa.Table) -> str | None:

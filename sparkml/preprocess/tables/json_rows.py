@@ -9,6 +9,7 @@ from typing import Any
 import pyarrow as pa
 
 from sparkml.errors import SparkMLError
+from sparkml.preprocess.tables.annotations import as_plain_rows
 from sparkml.preprocess.tables.rows import clean_cell, table_of
 from sparkml.storage import Location
 
@@ -28,6 +29,10 @@ def from_json(text: str, path: Location) -> pa.Table:
             rows += list(enumerate(value, 1)) if isinstance(value, list) else [(line, value)]
     except json.JSONDecodeError as error:
         raise SparkMLError(f"{path}, line {error.lineno}, is not valid JSON: {error.msg}.") from None
+    except RecursionError:
+        raise SparkMLError(f"{path} is nested too deeply to be a table.") from None
+    if plain := as_plain_rows([row for _, row in rows], path):
+        rows = list(enumerate(plain, 1))
     whole = rows[0][1] if len(rows) == 1 else None
     if isinstance(whole, dict) and {*map(type, whole.values())} == {dict}:
         keys = dict.fromkeys(key for column in whole.values() for key in column)  # pandas writes column by column

@@ -16,6 +16,7 @@ from sparkml.labels import CLASS, KINDS, MULTILABEL, NUMBER, SEQUENCE, LabelKind
 from sparkml.labels.cells import Column
 from sparkml.logs import log
 from sparkml.preprocess import hashing
+from sparkml.preprocess.options import tag_value
 from sparkml.preprocess.regrouping import COUNT, lookup, tally
 from sparkml.preprocess.rows import Rows
 from sparkml.tfrecord.columns import is_list
@@ -80,8 +81,21 @@ def _read_labels(table: pa.Table, counts: Column, kind: LabelKind | None, where:
 def _from_flag_columns(table: pa.Table, kind: LabelKind | None, where: str) -> Labels:
     found = {name: cells.as_flags(table[name]) for name in table.column_names}
     flags = {name: column for name, column in found.items() if column is not None}
+    values = {name: set(map(tag_value, cells.distinct(cells.as_text(table[name])))) for name in found}
+    if (
+        doubted := [name for name in found if "-1" in values[name]]
+        if any("0" in each for each in values.values())
+        else []
+    ):
+        raise SparkMLError(
+            f"The label columns of {where} have -1 beside 0 and 1: {some(doubted)}. Say what it means, with "
+            'tag_values={-1: 0}, {-1: 1} or {-1: "skip"}. An empty cell is 0, unless that has "blank" too.'
+        )
     if odd := [name for name in found if name not in flags]:
-        raise SparkMLError(f"Several label columns should each hold 0 or 1, but in {where} these do not: {some(odd)}.")
+        raise SparkMLError(
+            f"Several label columns should each hold 0 or 1, but in {where} these do not: {some(odd)}. tag_values can "
+            "say what other values mean."
+        )
     classes = sorted(flags)
     return _from_flags(np.column_stack([flags[name] for name in classes]), classes, kind, where)
 

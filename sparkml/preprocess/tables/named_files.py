@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -10,7 +11,7 @@ import pyarrow.compute as pc
 
 from sparkml.errors import SparkMLError, some
 from sparkml.labels.cells import as_text
-from sparkml.preprocess import loose
+from sparkml.preprocess import id_paths, loose
 from sparkml.preprocess.items import EXTRA, Listing, reasons, with_ignored
 from sparkml.preprocess.options import DatasetOptions
 from sparkml.preprocess.parts import joined
@@ -37,13 +38,15 @@ def listing_of(table: Table, near: Location | None, options: DatasetOptions, ima
     """
     workspace, candidates = table.rows.workspace, columns.path_candidates(table, options)
     if options.images:
-        images = list_tree(locate(options.images), workspace)
+        images = list_tree(locate(options.images), workspace, options.text_encoding)
         if images.is_file:
             raise SparkMLError(
                 f"images should be a folder, but {options.images} is a file. Unpack it, if it is an archive."
             )
     elif images is None:
-        images = where_paths_point(table.texts(candidates[0]), near) or list_tree(near or locate("."), workspace)
+        images = where_paths_point(table.texts(candidates[0]), near) or list_tree(
+            near or locate("."), workspace, options.text_encoding
+        )
     column = columns.path_column(
         table, candidates, partial(_name_a_file, images.files), images.root, is_named=bool(options.image_column)
     )
@@ -61,7 +64,10 @@ def listing_of(table: Table, near: Location | None, options: DatasetOptions, ima
     items = loose.as_items(found.drop(_RIVALS), images.root).map(_with_missing).stored()
     listing = with_facts(Listing(items, images.root), Table(items, table.where, table.is_text), [column], options)
     unnamed = reasons(matched.unless(has(ROW)), "no row names it")
-    return with_ignored(once_each(listing, table.where), unnamed, *images.ignored)
+    listing = replace(once_each(listing, table.where), layout="a label table", tables=(table.where,))
+    if listing.label_kind is None and options.label_kind != "none" and options.rendering:  # a bare list of files
+        listing = id_paths.labels_from_paths(listing, options, keeps_splits=True) or listing
+    return with_ignored(listing, unnamed, *images.ignored)
 
 
 def _families(column: str, table: pa.Table) -> pa.ChunkedArray:

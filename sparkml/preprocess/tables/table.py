@@ -13,6 +13,7 @@ from sparkml.labels.cells import Column, as_text
 from sparkml.preprocess.items import EXTRA
 from sparkml.preprocess.regrouping import is_unique
 from sparkml.preprocess.rows import Rows, has
+from sparkml.preprocess.tables.arrow_types import with_plain_types
 
 ROW = "sparkml:row"  # a row's number, as an editor shows it
 _Answer = TypeVar("_Answer")
@@ -71,7 +72,7 @@ class Table:
 def as_cells(table: pa.Table) -> pa.Table:
     """A user's table, with its columns named as `Table.rows` has them."""
     names = [name if name == ROW else EXTRA + name for name in table.column_names]
-    return pa.table(table.columns, names)
+    return with_plain_types(pa.table(table.columns, names))
 
 
 def plain_name(name: str) -> str:

@@ -50,6 +50,15 @@ def _merged_down(sheet: Any, path: Location) -> dict[int, list[tuple[int, int]]]
 
 def read_rows(data: bytes, path: Location, known: set[str]) -> Iterator[Row]:
     """The rows of the one sheet in an xlsx file that names images. `known` are names that its header may have."""
+    try:
+        yield from _rows_of_book(data, path, known)
+    except SparkMLError:
+        raise
+    except Exception as error:  # openpyxl lets through whatever zipfile, zlib and the XML parser raise
+        raise SparkMLError(f"{path} is not a readable .xlsx file ({error}). Save it again, or as .csv.") from None
+
+
+def _rows_of_book(data: bytes, path: Location, known: set[str]) -> Iterator[Row]:
     import openpyxl
 
     def rows(sheet: Any, merged: dict[int, list[tuple[int, int]]] | None = None) -> Iterator[Row]:
@@ -70,11 +79,8 @@ def read_rows(data: bytes, path: Location, known: set[str]) -> Iterator[Row]:
         cells = [cell for _, row in islice(rows(sheet), SAMPLE_ROWS) for cell in row]
         return any(named_like_an_image(cell) or plain_name(cell) in known - set(LABEL_NAMES) for cell in cells)
 
-    try:
-        check_expansion(path, len(data), sum(each.file_size for each in zipfile.ZipFile(io.BytesIO(data)).infolist()))
-        book = openpyxl.load_workbook(io.BytesIO(data), read_only=True, data_only=True)
-    except (zipfile.BadZipFile, KeyError, ValueError, OSError) as error:
-        raise SparkMLError(f"{path} is not a readable .xlsx file ({error}). Save it again, or as .csv.") from None
+    check_expansion(path, len(data), sum(each.file_size for each in zipfile.ZipFile(io.BytesIO(data)).infolist()))
+    book = openpyxl.load_workbook(io.BytesIO(data), read_only=True, data_only=True)
     sheets = [sheet for sheet in book.worksheets if sheet.sheet_state == "visible" and next(rows(sheet), None)]
     if len(sheets) > 1:
         sheets = list(filter(names_images, sheets)) or sheets
