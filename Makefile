@@ -17,7 +17,7 @@ test-quick: install
 	$(RUN) pytest $(TWO) -m "not slow"
 
 test-classic: .venv-classic/installed
-	PATH="$(CURDIR)/.venv-classic/bin:$$PATH" scripts/with-java pytest tests/test_stacks.py tests/test_golden.py
+	PATH="$(CURDIR)/.venv-classic/bin:$$PATH" scripts/with-java pytest tests/test_stacks.py tests/test_golden.py tests/preprocess/test_file_readers.py
 
 test-gpu: install
 	$(BIN)/python -m uv pip install --quiet --constraint constraints/current.txt --editable ".[gpu]"

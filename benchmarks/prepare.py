@@ -20,6 +20,7 @@ from benchmarks.common import local_spark, scratch, timed
 from benchmarks.sources import Originals, camera_files, fashion_files, photo_files, write_files
 from sparkml.dataset import arrays, pixels
 from sparkml.handles import inside
+from sparkml.preprocess.profiles import in_srgb
 
 RUNS = 3
 
@@ -89,7 +90,8 @@ def photos(folder: Path) -> None:
     data = compare(large, 20_000, 224, "JPEG")
     ratios = []
     for record in arrays.features(inside(data).folder, inside(data).manifest.shards[0]):
-        original = Image.open(Path("images", record["id"].bytes_list.value[0].decode())).convert("RGB")
+        original = Image.open(Path("images", record["id"].bytes_list.value[0].decode()))
+        original = Image.fromarray(in_srgb(np.asarray(original.convert("RGB")), original.info.get("icc_profile")))
         exact = np.asarray(ImageOps.fit(original, (224, 224), Image.Resampling.LANCZOS), float)
         stored = pixels.decode(record["image"].bytes_list.value[0], "jpeg", data.shape)
         ratios.append(10 * np.log10(255**2 / np.mean((exact - stored) ** 2)))

@@ -116,9 +116,15 @@ def _number(name: str) -> Decimal | None:
 
 def doubts(manifest: Manifest) -> Iterator[str]:
     """Classes that can be right, but more often come from a slip in the source."""
-    if not isinstance(manifest.kind, Classifying):
-        return
-    classes, images = manifest.classes, manifest.images
+    if isinstance(manifest.kind, Classifying):
+        yield from doubts_of_names(manifest.classes, manifest.images)
+        counts = manifest.class_counts.get("train", [1] * len(manifest.classes))
+        if unseen := [name for name, count in zip(manifest.classes, counts, strict=True) if not count]:
+            yield f"The train split has no image of: {some(unseen)}."
+
+
+def doubts_of_names(classes: list[str], images: int) -> Iterator[str]:
+    """Those of the `doubts` that the names of the classes show, for a source of so many images."""
     if len(classes) == 1:
         yield f"There is only one class, {classes[0]!r}, so a model has nothing to tell apart."
     if len(classes) > max(10, images * 0.8):
@@ -130,6 +136,3 @@ def doubts(manifest: Manifest) -> Iterator[str]:
     spellings = Counter(name.casefold() for name in classes)
     if twins := [name for name in classes if len(name) > 2 and spellings[name.casefold()] > 1]:
         yield f"These classes differ only in letter case, and are kept apart: {some(twins)}."
-    counts = manifest.class_counts.get("train", [1] * len(classes))
-    if unseen := [name for name, count in zip(classes, counts, strict=True) if not count]:
-        yield f"The train split has no image of: {some(unseen)}."

@@ -15,11 +15,12 @@ from sparkml.preprocess.deep.samples import Trait
 from sparkml.preprocess.items import Listing
 from sparkml.rendering import Rendering
 
-_TABLES = r"csv|tsv|xlsx?|jsonl|ndjson|parquet"
+_TABLES = r"\.(csv|tsv|xlsx?|jsonl|ndjson|parquet)$"
 _WORDS = (
-    r"label|class|split|partition|train|valid|test|annot|attr|metadata|truth|categor|([^a-z/]|^|/)(val|gt|dev)[^a-z]"
+    r"label|class|split|partition|train|valid|test|annot|attr|metadata|truth|categor|(^|[^a-z])(val|gt|dev)([^a-z]|$)"
 )
-_LIKE_LABELS = rf"(?i)({_WORDS})[^/]*(\b{_TABLES}|txt|json|mat|xml|pkl|npy|ya?ml|lst)$"
+_LIKE_LABELS = rf"(?i)({_WORDS}).*({_TABLES}|\.?(txt|json|mat|xml|pkl|npy|ya?ml|lst)$)"
+_ADDS_NOTHING = r"(?i)^(class(es|_?names)|train_?val)\.txt$"  # beside lists that were used
 _NOTES = r"(?i)\.(txt|json|xml|cls)$"
 _FEW_LEVELS, _DARK = 8, 24  # of 255
 _MOSTLY = 0.5
@@ -27,18 +28,18 @@ _MOSTLY = 0.5
 
 def about_files(listing: Listing) -> Iterator[str]:
     """Files that look like labels or splits, and went unused."""
-    used = pa.array([name.rpartition("/")[2] for name in listing.tables], pa.string())
-    pattern = _LIKE_LABELS if listing.has_columns else rf"{_LIKE_LABELS}|\.({_TABLES})$"
+    is_table = listing.has_columns
+    pattern = _LIKE_LABELS if is_table else f"{_LIKE_LABELS}|{_TABLES}"
 
     def is_unused(table: pa.Table) -> pa.ChunkedArray:
         names = pc.replace_substring_regex(table["id"], "^.*/", "")
         is_passed_over = pc.match_substring_regex(table["reason"], "^not |^no row")
-        return pc.and_(
-            pc.and_(is_passed_over, pc.match_substring_regex(names, pattern)), pc.invert(pc.is_in(names, used))
-        )
+        if is_table:
+            is_passed_over = pc.and_(is_passed_over, pc.invert(pc.match_substring_regex(names, _ADDS_NOTHING)))
+        return pc.and_(is_passed_over, pc.match_substring_regex(names, pattern))
 
     ignored = listing.ignored.stored()
-    notes = 0 if listing.has_columns else ignored.count(lambda table: pc.match_substring_regex(table["id"], _NOTES))
+    notes = 0 if is_table else ignored.count(lambda table: pc.match_substring_regex(table["id"], _NOTES))
     if notes > max(10, _MOSTLY * listing.items.count()):
         yield (
             f"{plural(notes, 'file')} beside the images went unused, and may hold their labels. If so, gather those "
@@ -87,6 +88,11 @@ def about_pixels(
         yield (
             f"Only the first bands of {plural(traits[Trait.MORE_BANDS], 'image')} are kept. To choose others, pass one "
             "or three, counted from 0, as in bands=(3, 2, 1)."
+        )
+    if traits[Trait.MORE_PAGES]:
+        yield (
+            f"Only the first page of {plural(traits[Trait.MORE_PAGES], 'TIFF file')} is kept. If the pages are "
+            "channels, choose one or three, counted from 0, as in bands=(0, 1, 2)."
         )
     looks = list(map(_look, samples))
     look = max(("nearly black", "nearly white", "nearly blank"), key=looks.count)

@@ -21,6 +21,7 @@ from google.protobuf.message import DecodeError
 
 from sparkml.dataset import pixels
 from sparkml.errors import SparkMLError
+from sparkml.logs import log
 from sparkml.preprocess import images, viewing
 from sparkml.preprocess.deep.ranges import Levels, choose_range
 from sparkml.preprocess.deep.samples import Trait
@@ -168,6 +169,12 @@ def range_of(waiting_items: Rows) -> Range:
 
     def choose(levels: pa.Table) -> tuple[pa.Table, Range]:
         are_whole = pc.all(levels["is_whole"]).as_py()
+        floats, wholes = levels.filter(pc.invert(levels["is_whole"])), levels.filter(levels["is_whole"])
+        if len(floats) and len(wholes) and 10 * pc.max(floats["high"]).as_py() < pc.max(wholes["high"]).as_py():
+            log.warning(
+                f"The images mix depths: {len(floats):,} have floats, on a much smaller scale than the whole numbers "
+                f"of {len(wholes):,} others. One range cannot suit both, so bring them to one scale with a transform."
+            )
         return levels.slice(0, 0), choose_range(levels["low"].to_numpy(), levels["high"].to_numpy(), are_whole)
 
     low, high = waiting_items.select(*_LEVELS.names).whole(choose)[1]

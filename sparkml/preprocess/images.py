@@ -24,7 +24,7 @@ from sparkml.preprocess.profiles import from_inks, in_srgb
 MOST_PIXELS = 250_000_000  # the largest phone cameras make 200 million
 HURRY_FROM = 1.25  # a JPEG that is to shrink by more than this is decoded the fast, less exact way
 ORIENTATION_TAG = 0x0112
-_JPEG_TAGS_END = 2**18  # its tags come before its pixels, in blocks of at most 64 KiB
+_JPEG_EXIF_OR_XMP, _JPEG_NO_MORE_TAGS = 0xE1, (b"\xda", b"\xff", b"")
 
 _PIXELS_HEAD = struct.Struct(f"<{len(PIXELS_MAGIC)}sIII")
 _PLAIN_PNG, _PNG_END = struct.Struct(">16xIIBB2xBII4s"), b"\0\0\0\0IEND\xaeB`\x82"
@@ -149,6 +149,22 @@ def _shrink(reduction: float) -> int:
     return next((factor for factor in (8, 4, 2) if reduction >= factor), 1)
 
 
+def _jpeg_tags(data: bytes, heeds_all: bool) -> tuple[int, bytes | None]:
+    """A JPEG's orientation and profile. Most have no orientation, and finding that out here saves opening it twice."""
+    at, is_turned, profile = 2, False, []
+    while data[at : at + 1] == b"\xff" and data[at + 1 : at + 2] not in _JPEG_NO_MORE_TAGS:
+        end = at + 2 + int.from_bytes(data[at + 2 : at + 4])
+        if data.startswith(b"ICC_PROFILE\0", at + 4):
+            profile.append(data[at + 16 : end])  # it starts with its number, and the number of such blocks
+        elif data[at + 1] == _JPEG_EXIF_OR_XMP:
+            is_turned |= data.startswith(b"Exif", at + 4) or (heeds_all and data.find(b"tiff:Orientation", at, end) > 0)
+        at = end
+    if not data.startswith(b"\xff\xda", at):  # there is padding between its blocks, which Pillow can skip
+        is_turned = b"Exif\0\0" in data
+    orientation = orientation_of(opened(data, "JPEG")) if is_turned else 1
+    return orientation, b"".join(block[2:] for block in sorted(profile)) if heeds_all and profile else None
+
+
 def _decode_plain_jpeg(data: bytes, target: Geometry | None, heeds_tags: bool) -> Picture | None:
     """The fast path. It leaves CMYK, and anything that libjpeg complains of, to Pillow."""
     try:
@@ -156,13 +172,7 @@ def _decode_plain_jpeg(data: bytes, target: Geometry | None, heeds_tags: bool) -
         check_size(height, width)
         if space not in ("YCbCr", "Gray"):
             return None
-        has_exif = b"Exif\0\0" in data
-        has_tags = heeds_tags and any(
-            data.find(tag, 0, _JPEG_TAGS_END) > 0 for tag in (b"ICC_PROFILE", b"tiff:Orientation")
-        )
-        image = opened(data, "JPEG") if has_exif or has_tags else None
-        orientation = orientation_of(image) if image else 1
-        profile = image.info.get("icc_profile") if image and heeds_tags else None
+        orientation, profile = _jpeg_tags(data, heeds_tags)
         reduction = _reduction(height, width, orientation, target)
         shrunk, hurry = _shrink(reduction), reduction > HURRY_FROM
         pixels = simplejpeg.decode_jpeg(

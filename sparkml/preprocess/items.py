@@ -91,11 +91,6 @@ def reasons(rows: Rows, reason: str) -> Rows:
     return rows.map(lambda table: pa.table([table["id"], pa.repeat(reason, len(table))], schema=REASONS))
 
 
-def without_column(table: pa.Table, name: str) -> pa.Table:
-    """The table without a column that it may not have."""
-    return table.drop_columns([name]) if name in table.schema.names else table
-
-
 def as_id(name: str) -> str:
     """A file's name as valid text, even where its bytes are not UTF-8."""
     return name if name.isascii() else os.fsencode(name).decode(errors="backslashreplace")

@@ -17,7 +17,9 @@ _UNSEEN = 2  # levels. Cameras' many sRGB profiles differ by this much, and are 
 def _conversion(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform | None:
     """None for a profile that changes nothing, is damaged, or is for other channels. Viewers pass over those too."""
     try:
-        conversion = ImageCms.buildTransform(io.BytesIO(profile), ImageCms.createProfile("sRGB"), mode, "RGB")
+        conversion = ImageCms.buildTransform(
+            io.BytesIO(profile), ImageCms.createProfile("sRGB"), mode, "RGB", flags=ImageCms.Flags.NOCACHE
+        )
     except (ImageCms.PyCMSError, OSError):
         return None
     if mode == "RGB" and np.abs(np.asarray(conversion.apply(Image.fromarray(_PROBE)), int) - _PROBE).max() <= _UNSEEN:

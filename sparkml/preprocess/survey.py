@@ -9,10 +9,10 @@ from dataclasses import dataclass, replace
 import pyarrow as pa
 
 from sparkml.dataset.pixels import to_pillow
-from sparkml.labels import LabelKind
+from sparkml.labels import Classifying, LabelKind
 from sparkml.logs import log
 from sparkml.preprocess import doubts, images, marks, viewing
-from sparkml.preprocess.classes import in_label_order
+from sparkml.preprocess.classes import doubts_of_names, in_label_order
 from sparkml.preprocess.deep.ranges import choose_range
 from sparkml.preprocess.deep.samples import Trait
 from sparkml.preprocess.geometry import THUMBNAIL, choose_geometry, sample_of
@@ -79,6 +79,8 @@ def survey(source: str, options: DatasetOptions, most_bytes: int | None = None) 
             sizes |= _counts(
                 items.map(lambda table: pa.table({"name": kind.flattened(table["label"].combine_chunks())}))
             )
+        for doubt in doubts_of_names(in_label_order(sizes), items.count()) if isinstance(kind, Classifying) else ():
+            log.warning(doubt)
         splits = _counts(items.map(lambda table: pa.table({"name": table[marks.GIVEN].drop_null()})))
         rendering = _look_at(list(sample_of(items, reader, _DECODED)), options.rendering or Rendering())
         bad = (

@@ -93,6 +93,8 @@ NUMBERED = "1 cat/1.png\n2 dog/2.png\n3 dog/3.png\n"
         {"meta/train.txt": "cat/1\ndog/2\n", "meta/test.txt": "dog/3\n"},
         {"train_list.txt": "cat/1.png 0\ndog/2.png 1\n", "test_list.txt": "dog/3.png 1\n"},
         {"train.csv": "file,label\n1.png,cat\n2.png,dog\n", "test.csv": "file,label\n3.png,dog\n"},
+        {"trainval.txt": "cat/1\ndog/2\n", "test.txt": "dog/3\n", "classes.txt": "cat\ndog\n"},
+        {"split.csv": "file,split\n1.png,train\n2.png,train\n3.png,test\n"},
         {"images.txt": NUMBERED, "train_test_split.txt": "1 1\n2 1\n3 0\n"},
         {
             "partition.txt": "1.png train\n2.png train\n3.png test\n",
@@ -105,7 +107,9 @@ def test_official_splits_beside_the_images_are_kept(lists, said):
     loose(*OFFICIAL)
     for name, text in lists.items():
         put(f"in/{name}", text)
-    assert facts(listed("in")) == OFFICIAL and "went unused" not in said.text
+    assert facts(listed("in")) == OFFICIAL and "WARNING" not in said.text
+    put("in/img/dog/4.png", IMAGES[4])
+    assert len(listed("in").items) == 3 and "1 image that no list names, such as img/dog/4.png" in said.text
 
 
 def test_labels_are_joined_by_their_numbers_and_lists_that_do_not_fit_are_named(said):

@@ -137,6 +137,25 @@ def test_min_is_white_and_a_tiffs_orientation():
     assert np.abs(shown(turned) - 255 * RAMP).max() <= 1
 
 
+def test_both_polarities_share_a_range_and_odd_tiffs_are_read_or_doubted(said):
+    values = (RAMP * 4095).astype(np.uint16)
+    bordered = np.dstack([np.where(RAMP > 0.7, 50, 0).astype(np.uint8)] * 4)
+    files = {
+        "two.dcm": dicom(values, bits=16),
+        "one.dcm": dicom(4095 - values, "MONOCHROME1", 16),
+        "by rows.tif": tiff(np.dstack([values] * 13), photometric="minisblack"),
+        "pages.tif": tiff(np.stack([values] * 2), photometric="minisblack"),
+        "border.tif": tiff(bordered, photometric="rgb", extrasamples=["unassalpha"]),
+    }
+    _, stored = prepared(files, channels=1)
+    assert stored.pop("border.tif").max() == 50 and all(
+        np.abs(each - RAMP * 255).max() <= 1 for each in stored.values()
+    )
+    assert "first page of 1 TIFF file" in said.text and "have floats" not in said.text
+    prepared({"float.tif": tiff(RAMP)}, "mixed")
+    assert "1 have floats, on a much smaller scale" in said.text
+
+
 def test_a_fourth_band_is_transparency_only_if_it_looks_it_and_bands_picks_from_many(said):
     bands = np.dstack([np.full((16, 16), value, np.uint8) for value in (10, 20, 30, 90, 120, 150)])
     infrared = tiff(bands[:, :, :4], photometric="rgb", extrasamples=["unassalpha"])
@@ -228,6 +247,9 @@ def test_a_deep_file_past_the_limit_is_rejected_by_its_header():
     for tag in (256, 257):
         struct.pack_into("<I", data, tifffile.TiffFile(io.BytesIO(data)).pages[0].tags[tag].valueoffset, 60_000)
     with pytest.raises(BadImage, match="past the limit"):
+        shown(bytes(data))
+    struct.pack_into("<I", data, tifffile.TiffFile(io.BytesIO(data)).pages[0].tags[256].valueoffset, 4)
+    with pytest.raises(BadImage, match="fewer strips"):
         shown(bytes(data))
 
 

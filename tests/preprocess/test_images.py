@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from PIL import Image, ImageOps
+from PIL import Image, ImageCms, ImageOps
 
 from sparkml.preprocess import images
 from sparkml.preprocess.images import BadImage, Geometry
@@ -20,6 +20,15 @@ def shown(data, height=32, width=32, channels=3, resize="crop"):
 
 def psnr(one, other):
     return 10 * np.log10(255**2 / max(np.mean((np.asarray(one, float) - np.asarray(other, float)) ** 2), 1e-9))
+
+
+def in_srgb(image):
+    profile = image.info.get("icc_profile") if image.mode == "RGB" else None
+    return (
+        ImageCms.profileToProfile(image, io.BytesIO(profile), ImageCms.createProfile("sRGB"))
+        if profile
+        else image.convert("RGB")
+    )
 
 
 def scene(height, width):
@@ -91,7 +100,7 @@ def test_real_photos_under_all_eight_orientation_tags_look_alike():
 def test_real_photos_are_close_to_a_lanczos_resize():
     paths = sorted(shared("flowers").glob("*/*.jpg"))[::20]
     for side in (48, 224):
-        references = (ImageOps.fit(Image.open(path).convert("RGB"), (side, side), Image.LANCZOS) for path in paths)
+        references = (ImageOps.fit(in_srgb(Image.open(path)), (side, side), Image.LANCZOS) for path in paths)
         assert min(map(psnr, (shown(path.read_bytes(), side, side) for path in paths), references)) > 30
 
 

@@ -228,7 +228,7 @@ def test_arrays_that_cannot_be_images_are_refused():
     for source, message in [
         (np.zeros((4, 3, 8, 8), np.uint8), "channels come first"),
         ((np.zeros((4, 8, 8), np.uint8), [1, 2]), "4 images, but 2 labels"),
-        (np.full((4, 8, 8), -1.0), "run from -1"),
+        (np.zeros((4, 8, 8), complex), "should be numbers"),
         (42, "source should be a path"),
     ]:
         with pytest.raises(SparkMLError, match=message):

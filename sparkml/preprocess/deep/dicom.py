@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from sparkml.preprocess.deep.samples import Samples, from_bands, reflected
+from sparkml.preprocess.deep.samples import Samples, from_bands
 from sparkml.preprocess.images import BadImage, check_size
 from sparkml.rendering import Range, Rendering
 
 
 def read(data: bytes, rendering: Rendering) -> Samples:
-    """The image in the units of its modality, such as Hounsfield's, with its window, and with more being brighter."""
+    """The image in the units of its modality, such as Hounsfield's, with its window and its polarity."""
     try:
         import pydicom
         from pydicom import pixels
@@ -44,29 +44,21 @@ def _grey(file: Any, stored: np.ndarray, rendering: Rendering) -> Samples:
     from pydicom import pixels
 
     modality, viewing = (_group(file, name) for name in ("PixelValueTransformationSequence", "FrameVOILUTSequence"))
-    half = 2 ** (file.BitsStored - 1)
-    ends = np.array([-half, half - 1] if file.PixelRepresentation else [0, 2 * half - 1], stored.dtype)
-    values, whole_scale = stored, ends
-    if (modality.get("RescaleSlope") or 1, modality.get("RescaleIntercept") or 0) != (1, 0) or modality.get(
-        "ModalityLUTSequence"
-    ):
-        values, whole_scale = (pixels.apply_modality_lut(each, modality).astype(np.float32) for each in (stored, ends))
-    given = rendering.pixel_range if rendering.is_range_given else None
-    window = None if given else _window(viewing)
-    if not (given or window) and viewing.get("VOILUTSequence"):
+    values = stored
+    rescale = (modality.get("RescaleSlope") or 1, modality.get("RescaleIntercept") or 0)
+    if rescale != (1, 0) or modality.get("ModalityLUTSequence"):
+        values = pixels.apply_modality_lut(stored, modality).astype(np.float32)
+    window = None if rendering.is_range_given else _window(viewing)
+    if not (rendering.is_range_given or window) and viewing.get("VOILUTSequence"):
         values = pixels.apply_voi(values.astype(np.int64), viewing)
         window = (0, 2 ** viewing.VOILUTSequence[0].LUTDescriptor[2] - 1)
     if window and values.dtype == np.uint8:
         values = values.astype(np.uint16)  # or it would be shown as it is
-    if file.PhotometricInterpretation == "MONOCHROME1" or file.get("PresentationLUTShape") == "INVERSE":
-        is_shallow = values.dtype == np.uint8
-        values = reflected(
-            values, window or (None if is_shallow else given) or (float(whole_scale[0]), float(whole_scale[1]))
-        )
     padding = file.get("PixelPaddingValue")
     if isinstance(padding, int) and values.dtype != np.uint8 and not window and (stored == padding).any():
         values = np.where(stored == padding, np.float32(np.nan), values)
-    return Samples(values[:, :, None], window=window)
+    is_inverted = file.PhotometricInterpretation == "MONOCHROME1" or file.get("PresentationLUTShape") == "INVERSE"
+    return Samples(values[:, :, None], window=window, is_inverted=is_inverted)
 
 
 def _group(file: Any, name: str) -> Any:

@@ -26,6 +26,7 @@ class Trait(IntFlag):
     CLIPPED = auto()  # most of its values are outside the range
     MORE_BANDS = auto()  # it has bands that are not shown
     FALSE_ALPHA = auto()  # one of those is marked as transparency
+    MORE_PAGES = auto()  # it has further pages, which may be bands
     LOST_COLOUR = auto()
 
 
@@ -33,9 +34,10 @@ class Samples(NamedTuple):
     """The bands of an image that are to be shown.
 
     Attributes:
-        values: Height by width by 1 or 3, of any type. Larger is brighter. NaN stands for no data.
+        values: Height by width by 1 or 3, of any type. NaN stands for no data.
         opacity: Height by width by 1, from 0 to 1, if parts of it are transparent.
         window: The range that the file itself asks for.
+        is_inverted: Whether larger values are darker.
         orientation: As in EXIF.
         profile: Its ICC profile.
         traits: What was noticed while reading it.
@@ -44,6 +46,7 @@ class Samples(NamedTuple):
     values: np.ndarray
     opacity: np.ndarray | None = None
     window: Range | None = None
+    is_inverted: bool = False
     orientation: int = 1
     profile: bytes | None = None
     traits: Trait = Trait.NONE
@@ -62,6 +65,8 @@ class Samples(NamedTuple):
             if self.window is None and np.count_nonzero(outside) > _MOSTLY_CLIPPED * values.size:
                 traits |= Trait.CLIPPED
             values = scaled(values, pixel_range)
+        if self.is_inverted:
+            values = np.where(np.isnan(self.values), values, 255 - values)
         if self.opacity is not None:
             values = np.rint(values * self.opacity + 255 * (1 - self.opacity)).astype(np.uint8)
         pixels = np.ascontiguousarray(values)
@@ -115,13 +120,6 @@ def _with_gaps(values: np.ndarray, no_data: float | None) -> np.ndarray:
     if values.dtype.kind != "u":
         is_gap |= np.isin(values, _NO_DATA) | (np.abs(values.astype(np.float64)) > _LARGEST_VALUE)
     return np.where(is_gap, np.float32(np.nan), values) if is_gap.any() else values
-
-
-def reflected(values: np.ndarray, within: Range) -> np.ndarray:
-    """Values in which less is brighter, turned so that more is. The range's ends change places."""
-    total = within[0] + within[1]
-    is_exact = values.dtype.kind == "u" and total == int(total) and values.max() <= total <= np.iinfo(values.dtype).max
-    return values.dtype.type(total) - values if is_exact else total - values.astype(np.float32)
 
 
 def wrap_samples(array: np.ndarray) -> bytes:

@@ -90,12 +90,21 @@ def open_source(source: Any, options: DatasetOptions, workspace: Workspace) -> S
 def _read_files(tree: Tree, options: DatasetOptions, workspace: Workspace) -> Listing:
     listing = next(filter(None, (reader(tree, _for_readers(options), workspace) for reader in FILE_READERS)))
     listing = _as_asked(with_ignored(listing, *tree.ignored), options)
+    if listing.tables:
+        listing = replace(listing, left_out=(listing.ignored.with_column("reason", partial(_reasons, listing.tables)),))
     if options.label_kind != "none" and listing.items.count():
         for doubt in doubts.about_files(listing):
             log.warning(doubt)
         if listing.label_kind is None:
             path_labels.doubt_file_names(listing.items)
     return listing
+
+
+def _reasons(tables: tuple[str, ...], ignored: pa.Table) -> pa.ChunkedArray:
+    """A table that was read is no image, but did not go unused either."""
+    names = pa.array([name.rpartition("/")[2] for name in tables], pa.string())
+    was_read = pc.is_in(pc.replace_substring_regex(ignored["id"], "^.*/", ""), names)
+    return pc.if_else(was_read, "it describes the images", ignored["reason"])
 
 
 def _for_readers(options: DatasetOptions) -> DatasetOptions:

@@ -43,9 +43,15 @@ class Format:
         pairs = (folder.partition("=") for folder in share.name.split("/")[:-1])
         keys = {unquote(key): unquote(value) for key, is_key, value in pairs if is_key}
         for first, batch in self.batches(share, at_once):
-            table = with_plain_types(pa.Table.from_batches([batch]))
-            columns = {name: _named(table[name], names) for name, names in _class_names(batch.schema).items()}
-            for key in (key for key in keys if key not in table.column_names):
+            try:
+                table = with_plain_types(pa.Table.from_batches([batch]))
+                columns = {name: _named(table[name], names) for name, names in _class_names(batch.schema).items()}
+                absent = keys.keys() - set(table.column_names)
+            except (ValueError, IndexError) as error:
+                raise SparkMLError(
+                    f"{share} has damaged names of columns or classes ({error}). Copy or write it again."
+                ) from None
+            for key in (key for key in keys if key in absent):
                 text = pa.scalar(None if keys[key] == "__HIVE_DEFAULT_PARTITION__" else keys[key], pa.string())
                 columns[key] = pa.repeat(text, len(table))
             yield first, with_columns(table.replace_schema_metadata(), columns)

@@ -54,7 +54,8 @@ def _batches(share: Share, at_once: int) -> Iterator[tuple[int, pa.RecordBatch]]
             if isinstance(error, OSError) and not columnar.is_about_content(error):
                 raise
             raise SparkMLError(
-                f"{share.path} is damaged, or is not Parquet ({error}). Copy or write it again."
+                f"{share.path} is damaged, or is not Parquet that pyarrow {pa.__version__} can read ({error}). Copy or "
+                "write it again."
             ) from None
 
 

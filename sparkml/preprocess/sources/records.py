@@ -19,7 +19,7 @@ from sparkml.errors import SparkMLError, some
 from sparkml.preprocess import id_paths
 from sparkml.preprocess.formats import image_format
 from sparkml.preprocess.images import wrap_pixels
-from sparkml.preprocess.items import EXTRA, Listing, reasons, with_ignored, without_column
+from sparkml.preprocess.items import EXTRA, Listing, reasons, with_ignored
 from sparkml.preprocess.options import DatasetOptions
 from sparkml.preprocess.rows import Rows
 from sparkml.preprocess.tables import embedded
@@ -106,10 +106,8 @@ def _with_image(batch: pa.RecordBatch, column: str, own: Manifest | None) -> pa.
         fits = has_sides and isinstance(data, bytes) and len(data) / (height * width) in (1, 3, 4)
         if fits and (is_raw or not image_format(data)):
             images[row] = wrap_pixels(np.frombuffer(data, np.uint8).reshape(height, width, -1))
-    rest = without_column(batch, column)
-    return pa.RecordBatch.from_pydict(
-        {**dict(zip(rest.schema.names, rest.columns, strict=True)), column: pa.array(images, pa.binary())}
-    )
+    others = {name: batch[name] for name in batch.schema.names if name != column}
+    return pa.RecordBatch.from_pydict({**others, column: pa.array(images, pa.binary())})
 
 
 def _simplified(rows: Rows) -> Rows:

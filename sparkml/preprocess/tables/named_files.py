@@ -27,6 +27,7 @@ from sparkml.preprocess.tree import Tree, list_tree
 from sparkml.storage import Location, locate
 
 DRIVER_TABLE_BYTES = 2 * 2**20  # the driver reads files of tables up to this size, and tasks read larger ones
+UNNAMED = "no row names it"
 _NAME, _RIVALS = "sparkml:name", "sparkml:rivals"  # what a row calls its file, and the files that it could mean
 
 
@@ -63,7 +64,7 @@ def listing_of(table: Table, near: Location | None, options: DatasetOptions, ima
         )
     items = loose.as_items(found.drop(_RIVALS), images.root).map(_with_missing).stored()
     listing = with_facts(Listing(items, images.root), Table(items, table.where, table.is_text), [column], options)
-    unnamed = reasons(matched.unless(has(ROW)), "no row names it")
+    unnamed = reasons(matched.unless(has(ROW)), UNNAMED)
     listing = replace(once_each(listing, table.where), layout="a label table", tables=(table.where,))
     if listing.label_kind is None and options.label_kind != "none" and options.rendering:  # a bare list of files
         listing = id_paths.labels_from_paths(listing, options, keeps_splits=True) or listing
