@@ -41,7 +41,7 @@ def split_name(text: str) -> str:
 
 def tag_value(cell: str) -> str:
     """A cell as `tag_values` names it, such as `-1` for `-1.0`."""
-    return re.sub(r"(?<=\d)[.,]0+$", "", cell.strip().lower()) or BLANK
+    return re.sub(r"(?<=\d)[.,]0+$", "", cell.strip().lower().replace("\N{MINUS SIGN}", "-")) or BLANK
 
 
 class DatasetOptions(Options):

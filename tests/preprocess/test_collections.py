@@ -176,7 +176,7 @@ def test_answers_that_disagree_are_refused():
 
 def test_the_user_says_what_doubt_and_blanks_mean():
     loose("1.png", "2.png", "3.png")
-    table = put("in/tags.csv", "path,Edema,Mass\n1.png,1.0,1.0\n2.png,-1.0,\n3.png,1.0,0.0\n")
+    table = put("in/tags.csv", "path,Edema,Mass\n1.png,1.0,1.0\n2.png,\N{MINUS SIGN}1.0,\n3.png,1.0,0.0\n")
     with pytest.raises(SparkMLError, match=r"-1 beside 0 and 1: Edema.*tag_values"):
         listed(table)
     both = ["Edema", "Mass"]
